@@ -1,0 +1,14 @@
+from . import race as race
+from .data.options import Data as Data
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .inference.options import Inference as Inference
+from .race.distribution import LognormalRace as LognormalRace
+from .race.options import Contaminants as Contaminants
+from .race.options import Race as Race
+from .results.fit import Fit as Fit
+from .results.storage import load as load
+from .run.api import fit as fit
+from .run.api import fit_config as fit_config
+from .run.api import fit_numpyro as fit_numpyro
+from .run.api import simulate as simulate

@@ -1,0 +1,244 @@
+"""Formula terms coded as sparse design matrices.
+
+Rows are (option, trial) pairs, and every array broadcasts to that shape, so what does not vary along an axis
+is stored once. A design is a list of slots: each holds, for every row, one column's index and its value.
+"""
+
+import ast
+import math
+from dataclasses import dataclass, field
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from lnr_jax.data import formula
+from lnr_jax.data.expressions import evaluate
+from lnr_jax.data.table import Factor, Table, label
+from lnr_jax.errors import InputError, blame, listing, nearest
+
+MAX_FIXED_COLUMNS = 20_000
+_TAKEN = ("chain", "draw", "sigma", "shift")
+
+Contrast = str | dict[str, dict[str, float]]
+
+
+class Slot(NamedTuple):
+    index: Int[np.ndarray, "#options #trials"]
+    value: Float[np.ndarray, "#options #trials"]
+
+
+@dataclass(frozen=True)
+class Covariate:
+    name: str
+    values: Float[np.ndarray, "#options #trials"]
+
+    def as_factor(self) -> Factor | None:
+        """A covariate with two values, such as `match`, splits cells in reports as a factor does."""
+        low, high = self.values.min(), self.values.max()
+        if not ((self.values == low) | (self.values == high)).all():
+            return None
+        levels = [f"{low:g}", f"{high:g}"]
+        return Factor(self.name, (self.values == high).astype(int), levels, levels)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One index of a parameter, with its labels in the model's order and in the order shown."""
+
+    name: str
+    labels: list[str]
+    shown: list[str]
+
+    @property
+    def dim(self) -> str:
+        """The name in stored results, where some names and the slash are taken."""
+        return f"{self.name}_level" if self.name in _TAKEN else self.name.replace("/", "over")
+
+    @classmethod
+    def of(cls, factor: Factor) -> "Axis":
+        return cls(factor.name, factor.levels, factor.shown)
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    axes: list[Axis]
+    slots: list[Slot]
+    variables: list[Factor | Covariate]
+    unit: float  # the size of the covariates: default priors and first steps are divided by it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.labels) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def labels(self) -> list[str]:
+        return [", ".join(labels) for labels in product(*(axis.labels for axis in self.axes))]
+
+
+@dataclass
+class Variables:
+    """What the names in a formula stand for. A family adds its own in `special`, or by extending `resolve`."""
+
+    table: Table
+    person: Factor
+    factors: list[str]
+    contrasts: dict[str, Contrast]
+    special: dict[str, Factor | Covariate] = field(default_factory=dict)
+    coding: dict[str, str] = field(default_factory=dict)  # how each predictor was read, for the audit
+
+    def resolve(self, atom: formula.Atom, *, grouping: bool = False) -> Factor | Covariate:
+        match atom.node:
+            case ast.Call(ast.Name("C" | "factor"), [ast.Name(name) as inner], []):
+                return self.resolve(formula.Atom(name, inner), grouping=True)
+            case ast.Name(name) if name in self.special:
+                return self.special[name]
+            case ast.Name(name):
+                if self.table.find(name) == self.person.name or (name == "person" and not self.table.find(name)):
+                    return self.person
+                header = str(self.table.column(name, tuple(self.special)).name)
+                declared = header in map(self.table.find, [*self.factors, *self.contrasts])
+                if grouping or declared or not self.table.holds_numbers(name):
+                    return self.table.factor(name)
+                return Covariate(name, self.table.numbers(name))
+        values = evaluate(atom.node, self.table)
+        for name in (node.id for node in ast.walk(atom.node) if isinstance(node, ast.Name)):
+            if self.table.find(name):
+                self.table.refuse(name, ~np.isfinite(values), f"leaves {atom.text} undefined", "Exclude such rows.")
+        return Covariate(atom.text, values)
+
+    def grouping(self, by: formula.Term) -> list[Factor]:
+        resolved = [self.resolve(atom, grouping=True) for atom in by]
+        factors = [variable for variable in resolved if isinstance(variable, Factor)]
+        if len(factors) < len(resolved):
+            raise InputError("only columns of labels can follow the bar of a group term.")
+        return factors
+
+    def code(self, terms: list[formula.Term]) -> list[Term]:
+        """A factor gets contrasts where earlier terms already span the rest of its term, else a column a level."""
+        coded: list[Term] = []
+        for term in terms:
+            variables = [self.resolve(atom) for atom in term]
+            covariates, factors = _names(variables, Covariate), _names(variables, Factor)
+            spanned = [_names(t.variables, Factor) for t in coded if _names(t.variables, Covariate) == covariates]
+            axes, slots, unit = [], [Slot(np.zeros((1, 1), int), np.ones((1, 1)))], 1.0
+            for variable in variables:
+                if isinstance(variable, Covariate):
+                    slots = [Slot(index, value * variable.values) for index, value in slots]
+                    unit *= self._unit(variable)
+                    continue
+                axis, own = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
+                axes.append(axis)
+                slots = [Slot(a.index * len(axis.labels) + b.index, a.value * b.value) for a in slots for b in own]
+            name = ":".join(variable.name for variable in variables) or "Intercept"
+            coded.append(Term(name.replace("/", "over"), axes, slots, variables, unit))  # netCDF forbids the slash
+        return coded
+
+    def _unit(self, covariate: Covariate) -> float:
+        values = covariate.values
+        low, high, mean, sd = values.min(), values.max(), values.mean(), values.std()
+        self.coding[covariate.name] = f"number from {low:.4g} to {high:.4g}"
+        if low == high:
+            raise InputError(f"{covariate.name} is {low:g} on every row, so it can have no effect. Remove it.")
+        if abs(mean) > 10 * sd:
+            raise InputError(
+                f"{covariate.name} lies so far from zero (mean {mean:.4g}, sd {sd:.4g}) that the intercept's prior "
+                f"would bias its effect. Write center({covariate.name})."
+            )
+        return float(high - low if covariate.as_factor() else 2 * sd)
+
+    def _code_factor(self, factor: Factor, contrasted: bool) -> tuple[Axis, list[Slot]]:
+        description = f"factor with {len(factor.levels)} level{'s' * (len(factor.levels) > 1)}"
+        if not contrasted:
+            self.coding.setdefault(factor.name, description)
+            return Axis.of(factor), [Slot(factor.codes, np.ones((1, 1)))]
+        if len(factor.levels) < 2:
+            raise InputError(f"{factor.name} is {factor.levels[0]!r} on every row, so it can have no effect. Remove it.")
+        key = next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
+        with blame("model", "contrasts", key or ""):
+            labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
+        self.coding[factor.name] = f"{description}; {how}"
+        slots, counts = [], np.diff(matrix.indptr)
+        for k in range(counts.max()):
+            entry = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
+            slots.append(Slot(matrix.indices[entry][factor.codes], (matrix.data[entry] * (k < counts))[factor.codes]))
+        shown = labels if key and isinstance(self.contrasts[key], dict) else [x for x in factor.shown if x in labels]
+        return Axis(f"{factor.name}_contrast", labels, shown), slots
+
+
+def _names(variables: list[Factor | Covariate], kind: type) -> set[str]:
+    return {variable.name for variable in variables if isinstance(variable, kind)}
+
+
+def _contrast_matrix(levels: list[str], contrast: Contrast) -> tuple[list[str], sparse.csr_array, str]:
+    """Column labels, a row of codes for each level, and a description."""
+
+    def position(level: str) -> int:
+        if label(level) not in levels:
+            raise InputError(f"there is no level {level!r}. {nearest(level, levels)}")
+        return levels.index(label(level))
+
+    if isinstance(contrast, dict):
+        matrix = np.zeros((len(levels), len(contrast)))
+        for column, codes in enumerate(contrast.values()):
+            matrix[[position(level) for level in codes], column] = list(codes.values())
+        if not (matrix.size and matrix.any(0).all()):
+            raise InputError("every contrast needs a level with a code other than 0.")
+        return list(contrast), sparse.csr_array(matrix), f"contrasts {listing(contrast)}"
+    kind, _, argument = contrast.partition("(")
+    if kind not in ("treatment", "sum"):
+        raise InputError(f"there is no contrast {kind!r}. Write treatment, sum, or either with a level: treatment(easy).")
+    omitted = position(argument.removesuffix(")").strip("'\"")) if argument else {"treatment": 0, "sum": -1}[kind]
+    kept = np.delete(np.arange(len(levels)), omitted)
+    codes = sparse.eye_array(len(levels), format="csc")[:, kept].tolil()
+    if kind == "sum":
+        codes[omitted, :] = -1
+    how = f"differences from {levels[omitted]!r}" if kind == "treatment" else "differences from the mean of the levels"
+    return [levels[i] for i in kept], sparse.csr_array(codes), how
+
+
+def stack(terms: list[Term]) -> list[Slot]:
+    """The terms side by side."""
+    offsets = np.cumsum([0, *(term.size for term in terms)])
+    return [Slot(s.index + offset, s.value) for term, offset in zip(terms, offsets, strict=False) for s in term.slots]
+
+
+def as_matrix(slots: list[Slot], shape: tuple[int, ...], columns: int) -> sparse.csr_array:
+    """The design with one row for each element of `shape`."""
+    index, value = (np.stack([np.broadcast_to(x, shape).ravel() for x in part], 1) for part in zip(*slots, strict=True))
+    starts = np.arange(0, index.size + 1, len(slots))
+    return sparse.csr_array((value.ravel(), index.ravel(), starts), shape=(len(index), columns))
+
+
+def row_shape(slots: list[Slot]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(array.shape for slot in slots for array in slot))
+
+
+def refuse_aliased(terms: list[Term]) -> None:
+    """Fixed effects that the data cannot tell apart would be decided by their priors alone."""
+    size, slots = sum(term.size for term in terms), stack(terms)
+    if size > MAX_FIXED_COLUMNS:
+        raise InputError(f"the formula has {size} fixed effects; the limit is {MAX_FIXED_COLUMNS}. Use group terms.")
+    matrix = as_matrix(slots, row_shape(slots), size)
+    gram, end = matrix.T @ matrix, 0
+    for count, term in enumerate(terms):
+        norms = np.sqrt(gram.diagonal()[: (end := end + term.size)])
+        if empty := [name for name, norm in zip(term.labels, norms[-term.size :], strict=True) if norm == 0]:
+            raise InputError(
+                f"the term {term.name} has no data for [{'], ['.join(empty[:6])}]. If one of its factors is nested "
+                "in another, use the finer one alone; otherwise make it a group term or remove it."
+            )
+        block = gram[:end, :end]
+        if block.count_nonzero() > end and np.linalg.eigvalsh(block.toarray() / np.outer(norms, norms))[0] < 1e-9:
+            others = listing(earlier.name for earlier in terms[:count]) or "its own columns"
+            raise InputError(
+                f"the term {term.name} is aliased with {others}: the data cannot tell them apart. Remove one of "
+                "them; '0 +' removes the intercept."
+            )

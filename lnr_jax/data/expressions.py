@@ -1,0 +1,112 @@
+"""Arithmetic and conditions over a table's columns, from a fixed list of operations."""
+
+import ast
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.syntax import parse
+from lnr_jax.data.table import Table, option_label
+from lnr_jax.errors import InputError, blame, nearest
+
+_ARITHMETIC: dict[type, Callable] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.Pow: operator.pow, ast.Mod: operator.mod, ast.USub: operator.neg, ast.UAdd: operator.pos,
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
+}  # fmt: skip
+_FUNCTIONS: dict[str, Callable] = {
+    "log": np.log, "log10": np.log10, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs, "finite": np.isfinite,
+    "center": lambda x: x - np.nanmean(x), "scale": lambda x: (x - np.nanmean(x)) / np.nanstd(x, ddof=1),
+    "I": lambda x: x,
+}  # fmt: skip
+
+
+def evaluate(node: ast.expr, table: Table) -> Float[np.ndarray, " rows"]:
+    """One number a row: 1 or 0 for a condition, and NaN where a cell is not a number."""
+    with np.errstate(all="ignore"):
+        return np.broadcast_to(np.asarray(_value(node, table), float), len(table))
+
+
+def constant(node: ast.expr) -> float:
+    """A number, or arithmetic on numbers such as sqrt(5)."""
+    with suppress(InputError):
+        if np.isfinite(value := evaluate(node, Table(pd.DataFrame(index=[0]), "", ""))[0]):
+            return float(value)
+    raise InputError(f"{ast.unparse(node)!r} is not a finite number.")
+
+
+def _value(node: ast.expr, table: Table) -> Any:
+    match node:
+        case ast.Constant(int() | float() as number):
+            return np.float64(number)
+        case ast.Name(name):
+            values = table.numbers_or_nan(name)
+            if len(values) and np.isnan(values).all():
+                table.numbers(name)
+            return values
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](evaluate(left, table), evaluate(right, table))
+        case ast.UnaryOp(ast.Not(), operand):
+            return ~_holds(operand, table)
+        case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
+            return _ARITHMETIC[type(sign)](evaluate(operand, table))
+        case ast.BoolOp(both, parts):
+            return reduce(np.logical_and if isinstance(both, ast.And) else np.logical_or, (_holds(p, table) for p in parts))
+        case ast.Compare(first, ops, others):
+            pairs = zip([first, *others], ops, others, strict=False)
+            return reduce(np.logical_and, (_compare(*pair, table) for pair in pairs))
+        case ast.Call(ast.Name("missing"), [ast.Name() as column], []):
+            return _labels(column, table) == ""
+        case ast.Call(ast.Name(function), [argument], []) if function in _FUNCTIONS:
+            return _FUNCTIONS[function](evaluate(argument, table))
+        case ast.Call(ast.Name(function)) if function not in (known := [*_FUNCTIONS, "missing"]):
+            raise InputError(f"there is no function {function!r}. {nearest(function, known)}")
+    raise InputError(f"{ast.unparse(node)!r} is not allowed here. Use columns, numbers, arithmetic, comparisons, and, or, not.")
+
+
+def _holds(node: ast.expr, table: Table) -> Bool[np.ndarray, " rows"]:
+    values = evaluate(node, table)
+    if not np.isin(values, (0, 1)).all():
+        raise InputError(f"{ast.unparse(node)!r} is not true or false on every row. Compare it with a value.")
+    return values == 1
+
+
+def _labels(node: ast.expr, table: Table) -> Any:
+    """A column or a quoted text as labels; None for anything else."""
+    if isinstance(node, ast.Name):
+        codes, labels = table.texts(node.id, option_label)
+        return labels[codes]
+    return option_label(node.value) if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> Any:
+    if isinstance(op, ast.NotEq | ast.NotIn):
+        return np.logical_not(_compare(left, ast.Eq() if isinstance(op, ast.NotEq) else ast.In(), right, table))
+    if isinstance(op, ast.In) and isinstance(right, ast.List | ast.Tuple):
+        return reduce(np.logical_or, (_compare(left, ast.Eq(), item, table) for item in right.elts), np.False_)
+    if isinstance(op, ast.Eq):
+        first, second = _labels(left, table), _labels(right, table)
+        return evaluate(left, table) == evaluate(right, table) if first is None or second is None else first == second
+    if type(op) not in _ARITHMETIC:
+        raise InputError("'in' needs a list after it, such as [1, 2].")
+    return _ARITHMETIC[type(op)](evaluate(left, table), evaluate(right, table))
+
+
+def exclude_and_derive(table: Table, options: Data) -> None:
+    for position, condition in enumerate(options.exclude):
+        with blame("data", "exclude", position):
+            table.leave_out(_holds(parse(condition), table), condition)
+    if not len(table):
+        raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
+    for name, expression in options.derive.items():
+        with blame("data", "derive", name):
+            if name in table.frame:
+                raise InputError(f"{table.source} already has a column {name!r}. Choose another name.")
+            table.frame = table.frame.assign(**{name: evaluate(parse(expression), table)})

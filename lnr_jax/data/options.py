@@ -1,0 +1,69 @@
+"""The `data` section of a config."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from lnr_jax.options import Options, Text
+
+Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Nested(Options):
+    """A column of a simulated design that follows from another."""
+
+    by: Text
+    """The crossed column whose levels decide this one."""
+    values: list[Text] = Field(min_length=1)
+    """One value a level of `by`, repeated if there are more levels."""
+
+
+class Simulation(Options):
+    """A design and true values to simulate from."""
+
+    crossed: dict[Text, PositiveInt | list[Text]] = {}
+    """Columns that are fully crossed, each with its labels or their number. A label given twice gets twice the rows."""
+    nested: dict[Text, Nested] = {}
+    """Columns that follow from a crossed one."""
+    repeats: PositiveInt = 1
+    """Rows for each combination of the crossed columns."""
+    parameters: dict[Text, float | list[float] | str] = {}
+    """True values by parameter name: a number, a list (repeated to fill the parameter) or a distribution."""
+
+
+class Data(Options):
+    """Where the data are, and what their columns mean."""
+
+    file: Path | None = None
+    """A CSV file, plain or compressed. In a config the path is relative to the config."""
+    separator: str = Field(",", min_length=1, max_length=1)
+    """The character between a file's columns."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark."""
+    encoding: str = "utf-8"
+    """The file's text encoding."""
+    person: Text | None = None
+    """The column that names the person. Default: `person`, or else the formulas' only grouping."""
+    rt: Text = "rt"
+    """The column of response times."""
+    time_unit: Literal["s", "ms", "min"] = "s"
+    """The unit of that column. Priors and results are always in seconds."""
+    response: Text = "response"
+    """The column of chosen options."""
+    accuracy: Text | None = None
+    """A column of 1 (correct) and 0 (error), read instead of `response`."""
+    stimulus: Text | None = None
+    """The column of correct options, to which `match` refers. Default: `stimulus`, if there is one."""
+    accumulators: list[Text] | None = None
+    """The response options, in order. Default: those in the data, sorted."""
+    per_option: dict[Text, dict[Text, Text]] = {}
+    """Covariates with a value for each option, as `{name: {option: column}}`."""
+    factors: Texts = []
+    """Columns of numbers that formulas should take as labels."""
+    exclude: Texts = []
+    """Conditions, such as `rt > 10`. Rows that meet any are left out and counted."""
+    derive: dict[Text, Text] = {}
+    """New columns as `{name: expression}`, computed in order after the exclusions."""
+    simulate: Simulation | None = None
+    """True values for `lnr-jax simulate`, and the design to use when there is no file."""

@@ -1,0 +1,57 @@
+"""Running a one-chain kernel for many chains: a thread a core, or one batch on a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.runtime import Runtime
+
+
+def _stack(trees: list[Any], join: Callable = np.stack) -> Any:
+    return jax.tree.map(lambda *leaves: join(leaves), *trees)
+
+
+def concatenate_draws(histories: list[Any]) -> Any:
+    return _stack(histories, lambda leaves: np.concatenate(leaves, 1))
+
+
+class Chains:
+    """`kernel(state, plan, *common)` returns the next state and a history whose first axis is iterations."""
+
+    def __init__(self, runtime: Runtime, options: Inference, kernel: Callable, *example: Any, plan_axes: Any = 0) -> None:
+        self._runtime, self._plan_axes = runtime, plan_axes
+        self._vectorised = jax.default_backend() != "cpu" if options.vectorise_chains is None else options.vectorise_chains
+        state, plan, *common = example
+        if self._vectorised:
+            kernel = jax.vmap(kernel, (0, plan_axes, *[None] * len(common)))
+            state, plan = _stack([state] * options.chains), self._batch([plan] * options.chains)
+        self._kernel = runtime.compile(kernel, state, plan, *common)
+
+    def _batch(self, plans: list[Any]) -> Any:
+        """What all chains share stays unbatched, which keeps them in lock step."""
+
+        def gather(axis: int | None, *leaves: Any) -> Any:
+            return leaves[0] if axis is None else _stack(list(leaves))
+
+        return jax.tree.map(gather, self._plan_axes, *plans, is_leaf=lambda axis: axis is None)
+
+    def advance(self, states: list[Any], plans: list[list[Any]], *common: Any) -> tuple[list[Any], Any]:
+        """Take each chain through its list of plans. The history's axes are (chain, iteration, ...)."""
+
+        def follow(job: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+            state, histories = job[0], []
+            for plan in job[1]:
+                state, history = self._kernel(state, plan, *common)
+                histories.append(jax.tree.map(np.asarray, history))
+            return state, histories
+
+        if self._vectorised:
+            batch, histories = follow((_stack(states), [self._batch(list(step)) for step in zip(*plans, strict=True)]))
+            batch = jax.device_get(batch)
+            states = [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in range(len(states))]
+            return states, concatenate_draws(histories)
+        results = self._runtime.map(follow, zip(states, plans, strict=True))
+        return [state for state, _ in results], _stack([_stack(histories, np.concatenate) for _, histories in results])

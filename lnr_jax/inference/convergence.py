@@ -1,0 +1,69 @@
+"""The rules that a converged MCMC fit meets."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import chdtri
+
+from lnr_jax.inference.model import PER_UNIT
+
+MIN_CHAINS = 4
+SHARED_R_HAT = 1.01
+MAX_R_HAT = 1.05
+MAX_DIVERGENCE_RATE = 0.002
+MANY = 50  # a variable with more elements than this is held to the per-unit limit, whatever it is
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problems: list[str]
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+
+def per_unit(posterior: xr.Dataset) -> list[str]:
+    return [str(name) for name, x in posterior.items() if PER_UNIT in x.attrs or x[0, 0].size > MANY]
+
+
+def per_unit_r_hat(count: int, chains: int) -> float:
+    """What the largest of `count` R-hats exceeds one time in a hundred, when chains mix perfectly at an ESS of 400."""
+    halves = 2 * chains
+    excess = (chdtri(halves - 1, 0.01 / max(count, 1)) / (halves - 1) - 1) * halves / 400
+    return float(np.clip(np.sqrt(1 + excess), SHARED_R_HAT, MAX_R_HAT))
+
+
+def judge(summary: pd.DataFrame, posterior: xr.Dataset, divergences: int, iterations: int, min_ess: int) -> Verdict:
+    """`iterations` counts all chains' transitions after warm-up, including any thinned away."""
+    chains = posterior.sizes["chain"]
+    many = summary.variable.isin(per_unit(posterior))
+    limit = per_unit_r_hat(many.sum(), chains)
+    problems = []
+    if chains < MIN_CHAINS:
+        problems.append(f"convergence takes at least {MIN_CHAINS} chains to judge, not {chains}")
+    if summary.ess_bulk.isna().all():
+        return Verdict([*problems, "no parameter moved"])
+    if not (finite := np.isfinite(summary.estimate)).all():
+        problems.append(f"{finite.idxmin()} has draws that are not finite")
+    for column, title in (("ess_bulk", "bulk"), ("ess_tail", "tail")):
+        if (least := summary[column].min()) < min_ess:
+            problems.append(f"{title} ESS is {int(least)} for {summary[column].idxmin()}, below {min_ess}")
+    for r_hat, most in ((summary.r_hat[~many], SHARED_R_HAT), (summary.r_hat[many], limit)):
+        if r_hat.max() > most:
+            problems.append(f"R-hat is {r_hat.max():.4f} for {r_hat.idxmax()}, above {most:.3f}")
+    if divergences > MAX_DIVERGENCE_RATE * iterations:
+        problems.append(f"{divergences} of {iterations} transitions diverged, more than {MAX_DIVERGENCE_RATE:.1%}")
+    figures = {
+        "min_ess_bulk": float(summary.ess_bulk.min()),
+        "min_ess_tail": float(summary.ess_tail.min()),
+        "max_r_hat": float(summary.r_hat.max()),
+        "slowest": summary.ess_bulk.idxmin(),
+        "per_unit_r_hat_limit": limit,
+        "divergences": divergences,
+    }
+    return Verdict(problems, figures)

@@ -1,0 +1,77 @@
+"""Group effects in coordinates that suit both scarce and plentiful data.
+
+Centred effects make a funnel where data are scarce, and non-centred ones a curved ridge where they are plentiful.
+Here an effect is mean + root @ z, where mean and root belong to its conditional posterior under a Gaussian
+stand-in for the likelihood, and so move with the variance components. The Jacobian is included: a poor
+stand-in costs speed, never accuracy.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+from numpyro import distributions as dist
+
+from lnr_jax.numerics.arrow import Values
+from lnr_jax.numerics.normal import LOG_SQRT_2PI
+
+MAX_COLUMNS = 64
+
+
+class StandIn(NamedTuple):
+    """The log-likelihood of each level's effects, to second order around `anchor`."""
+
+    anchor: Float[Values, "levels columns"]
+    slope: Float[Values, "levels columns"]
+    precision: Float[Values, "levels columns columns"]
+
+
+class Conditional(NamedTuple):
+    value: Float[Values, "levels columns"]
+    mean: Float[Values, "levels columns"]
+    root: Float[Values, "levels columns columns"]
+
+
+def gaussian_base(fn: dist.Distribution) -> dist.Normal | dist.MultivariateNormal | None:
+    """The Gaussian under a site's wrappers, if it is one that can be reparameterised."""
+    columns = math.prod(fn.event_shape)
+    while isinstance(fn, dist.ExpandedDistribution | dist.Independent):
+        fn = fn.base_dist
+    if type(fn) is dist.Normal or (type(fn) is dist.MultivariateNormal and fn.event_shape == (columns,)):
+        return fn if columns <= MAX_COLUMNS else None
+    return None
+
+
+def transport(
+    fn: dist.Distribution, z: Float[Array, "levels columns"], stand_in: StandIn
+) -> tuple[Conditional, Float[Array, " levels"]]:
+    """The effects at `z`, and each level's log prior plus log Jacobian."""
+    base = gaussian_base(fn)
+    assert base is not None
+    anchor, slope, precision = stand_in
+    identity = jnp.eye(z.shape[1])
+    loc = jnp.broadcast_to(base.loc, fn.shape()).reshape(z.shape)
+    # In units of the prior (u = loc + scale @ standard) nothing is inverted, so a variance of zero is harmless.
+    if isinstance(base, dist.Normal):
+        sd = jnp.broadcast_to(base.scale, fn.shape()).reshape(z.shape)
+        information = jnp.diagonal(precision, axis1=1, axis2=2)
+        shrink = (1 + sd * sd * information) ** -0.5
+        centre = shrink * shrink * sd * (slope + information * (anchor - loc))
+        standard = centre + shrink * z
+        conditional = Conditional(loc + sd * standard, loc + sd * centre, (sd * shrink)[..., None] * identity)
+    else:
+        scale = jnp.broadcast_to(base.scale_tril, (*fn.shape(), z.shape[1])).reshape(precision.shape)
+        # Factorising in reverse order makes root triangular, so that it does not rotate as the prior changes.
+        upper = jnp.linalg.cholesky((identity + scale.mT @ precision @ scale)[:, ::-1, ::-1])[:, ::-1, ::-1]
+        inverse = solve_triangular(upper.mT, jnp.broadcast_to(identity, upper.shape), lower=True)
+        shrink, root = jnp.diagonal(inverse, axis1=1, axis2=2), scale @ inverse
+        lead = _times(root.mT, slope + _times(precision, anchor - loc))
+        standard = _times(inverse, lead + z)
+        conditional = Conditional(loc + _times(scale, standard), loc + _times(root, lead), root)
+    return conditional, (jnp.log(shrink) - 0.5 * standard * standard - LOG_SQRT_2PI).sum(1)
+
+
+def _times(matrix: Float[Array, "levels n n"], vector: Float[Array, "levels n"]) -> Float[Array, "levels n"]:
+    return (matrix * vector[:, None]).sum(2)

@@ -1,0 +1,151 @@
+"""Finding coordinates in which the posterior is nearly a standard normal.
+
+Curvature comes from differences of the compiled gradient, about one posterior sd apart. That compiles
+nothing more, and sees the shape that a chain will meet instead of the kinks at one point.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.optimize import minimize
+
+from lnr_jax.errors import InputError
+from lnr_jax.inference.effects import Conditional, StandIn
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.target import StandIns, Target
+from lnr_jax.numerics.arrow import Arrow, join
+
+Position = Float[np.ndarray, " size"]
+
+_FIRST_STEP = 0.05
+_MODE_ROUNDS = 20
+_LOOSE_PROBES = 4
+
+
+class Geometry(NamedTuple):
+    stand_ins: StandIns
+    root: Arrow  # position = centre + root @ whitened
+
+    def on_device(self) -> "Geometry":
+        """The root in single precision: it is read twice a step, and any fixed linear map is valid."""
+        root = jax.tree.map(lambda part: np.ascontiguousarray(part, np.float32), self.root)
+        return jax.device_put(Geometry(self.stand_ins, root))
+
+    def position(self, centre: Array, whitened: Array) -> Array:
+        return centre + self.root.times(whitened.astype(self.root.blocks.dtype))
+
+    def whitened_gradient(self, target: Target, centre: Array, whitened: Array, data: Any) -> tuple[Array, Array]:
+        value, gradient = target.value_and_gradient(self.position(centre, whitened), self.stand_ins, data)
+        return value, self.root.transpose_times(gradient.astype(self.root.blocks.dtype)).astype(value.dtype)
+
+
+def fit_stand_ins(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
+    """Levels are independent given the rest, so one pair of gradients gives a column for all of them."""
+    here, fitted = target.probe(position, stand_ins), {}
+    for name, (value, _, root) in here.conditionals.items():
+        steps = 0.5 * np.linalg.norm(root, axis=2) + 1e-12
+        columns = []
+        for column, direction in enumerate(np.eye(steps.shape[1])):
+            down, up = (target.probe(position, stand_ins, {name: s * steps * direction}).slopes[name] for s in (-1, 1))
+            columns.append(np.nan_to_num((down - up) / (2 * steps[:, column, None]), posinf=0, neginf=0))
+        curvature = np.stack(columns, 2)
+        sizes, axes = np.linalg.eigh((curvature + curvature.mT) / 2)
+        fitted[name] = StandIn(value, here.slopes[name], (axes * np.maximum(sizes, 0)[:, None]) @ axes.mT)
+    return jax.device_put(fitted)
+
+
+def _reach(target: Target, position: Position, effects: dict[str, np.ndarray], stand_ins: StandIns) -> Position:
+    """The position with the given effects. One pass settles one more tier of a hierarchy."""
+    free = target.layout.unpack(position)
+    for _ in effects:
+        conditionals: dict[str, Conditional] = target.probe(position, stand_ins).conditionals
+        for name, (_, mean, root) in conditionals.items():
+            free[name] = np.linalg.solve(root, (effects[name].reshape(mean.shape) - mean)[..., None])
+        position = target.layout.pack(free)
+    return position
+
+
+def translate(target: Target, position: Position, old: StandIns, new: StandIns) -> Position:
+    """The same parameter values under new stand-ins."""
+    effects = {name: conditional.value for name, conditional in target.probe(position, old).conditionals.items()}
+    return _reach(target, position, effects, new)
+
+
+def rewhiten(target: Target, geometry: Geometry, points: list[Position], floor: float) -> Geometry:
+    """Correct the root by the mean curvature at `points`. No direction widens by more than 1 / sqrt(floor)."""
+    stand_ins, root = geometry
+    partition = target.partition
+    shared, loose, block, people = partition
+
+    def response(direction: Position) -> Position:
+        step = root.times(direction)
+        changes = [target.probe(p - step, stand_ins).gradient - target.probe(p + step, stand_ins).gradient for p in points]
+        usable = [change for change in changes if np.isfinite(change).all()]
+        # A step that leaves the support was too long, which is what a high curvature says.
+        return root.transpose_times(np.mean(usable, 0) / 2) if usable else 16 * direction
+
+    # People are independent, so one step along the same row of every block gives that column of them all.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_LOOSE_PROBES * bool(loose), loose))
+    nothing = partition.split(np.zeros(partition.size))
+    directions = [
+        *(join(row, *nothing[1:]) for row in np.eye(shared)),
+        *(join(*nothing[:2], np.repeat(row, people)) for row in np.eye(block)),
+        *(join(nothing[0], row, nothing[2]) for row in signs),
+    ]
+    border, diagonal, blocks = partition.split(np.array(target.runtime.map(response, directions)))
+    loose_curvature = (diagonal[shared + block :] * signs).sum(0) / _LOOSE_PROBES
+    curvature = Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block])
+    return Geometry(stand_ins, root.compose(curvature.inverse_root(floor)))
+
+
+def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
+    """Some L-BFGS steps in whitened coordinates, and the log-density gained."""
+    before = float(target.probe(position, geometry.stand_ins).log_density)
+
+    def loss(whitened: Position) -> tuple[float, Position]:
+        value, gradient, *_ = target.probe(position + geometry.root.times(whitened), geometry.stand_ins)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return 1 + abs(before), np.zeros_like(whitened)  # finite, so that the line search backs off
+        return before - value, -geometry.root.transpose_times(gradient)
+
+    limits = {"maxiter": 25, "maxfun": 60, "gtol": 0.02}
+    found = minimize(loss, np.zeros_like(position), jac=True, method="L-BFGS-B", options=limits)
+    return position + geometry.root.times(found.x), -found.fun
+
+
+def find_mode(target: Target) -> tuple[Position, Geometry]:
+    """The mode nearest the model's start. With the effects' Jacobian it does not sink to variances of zero."""
+    layout, stand_ins = target.layout, target.non_centred
+    effects = {name: target.start[name] for name in stand_ins}
+    position = _reach(target, layout.pack(target.start), effects, stand_ins)
+    first = target.probe(position, stand_ins)
+    if not (np.isfinite(first.log_density) and np.isfinite(first.gradient).all()):
+        raise InputError("the data are impossible at the starting values. Check that the priors leave room for them.")
+    steps = {
+        name: np.full(site.shape, 0.5 if site.effect_columns else _FIRST_STEP * target.model.spread.get(name, 1.0))
+        for name, site in layout.sites.items()
+    }
+    geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
+    for done in range(_MODE_ROUNDS):
+        stand_ins = fit_stand_ins(target, position, geometry.stand_ins)
+        position = translate(target, position, geometry.stand_ins, stand_ins)
+        geometry = rewhiten(target, Geometry(stand_ins, geometry.root), [position], floor=0.05)
+        position, gain = _climb(target, geometry, position)
+        if done >= 2 and gain < 1:
+            break
+    return position, geometry
+
+
+def disperse(target: Target, geometry: Geometry, mode: Position, options: Inference) -> list[Position]:
+    """A start for each chain, with shared parameters twice as spread out as the posterior, so that R-hat can tell."""
+    scales = np.where(np.arange(len(mode)) < target.partition.shared, 2.0, 1.0)
+    peak, starts = target.probe(mode, geometry.stand_ins).log_density, []
+    for chain in range(options.chains):
+        noise = scales * np.random.default_rng([options.seed, chain]).normal(size=len(mode))
+        step, expected_drop = geometry.root.times(noise), noise @ noise / 2
+        while not target.probe(mode + step, geometry.stand_ins).log_density > peak - 3 * expected_drop - 10:
+            step = step * 0.7
+        starts.append(mode + step)
+    return starts

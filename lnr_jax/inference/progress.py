@@ -1,0 +1,51 @@
+"""Showing where a fit is, and timing its phases."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+_TITLES = {
+    "data": "Reading the data",
+    "compile": "Tracing the model",
+    "start": "Finding a start",
+    "warmup": "Warming up",
+    "sampling": "Sampling",
+    "optimising": "Optimising",
+    "diagnostics": "Checking",
+}
+
+
+class Progress:
+    def __init__(self, *, show: bool) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar: bars.Progress | None = None
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    @contextmanager
+    def phase(self, name: str, total: int | None = None, completed: int = 0) -> Iterator[None]:
+        console, began = self._console, time.perf_counter()
+        columns = (bars.TextColumn(_TITLES[name]), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn())
+        live = not console.quiet and (console.is_terminal or console.is_jupyter)
+        self._bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) if live else None
+        if self._bar is not None:
+            self._bar.add_task("", total=total, completed=completed)
+            self._bar.start()
+        elif name not in self.seconds:
+            self.say(f"{_TITLES[name]}...")
+        try:
+            yield
+        finally:
+            self.seconds[name] += time.perf_counter() - began
+            if self._bar is not None:
+                self._bar.stop()
+
+    def advance(self, count: int) -> None:
+        if self._bar is not None:
+            self._bar.advance(self._bar.task_ids[0], count)

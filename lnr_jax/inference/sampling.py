@@ -1,0 +1,99 @@
+"""Sampling until converged, with any warmed-up sampler."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lnr_jax.inference.chains import concatenate_draws
+from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, Verdict, judge
+from lnr_jax.inference.geometry import Geometry
+from lnr_jax.inference.kernels import Stats
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.progress import Progress
+from lnr_jax.inference.summary import summarise
+from lnr_jax.inference.target import Target
+
+FIRST_CHECK = 2000  # draws over all chains
+GROWTH = 1.5
+MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
+_MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
+_ROUND = 50  # iterations between updates of the progress bar
+
+
+class Sampler(Protocol):
+    geometry: Geometry
+
+    def warm_up(self, progress: Progress) -> None: ...
+
+    def advance(self, iterations: int) -> tuple[np.ndarray, Stats]:
+        """At least this many positions a chain, with their statistics."""
+
+    def step_more_carefully(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What every engine returns."""
+
+    method: str
+    posterior: xr.Dataset
+    sample_stats: xr.Dataset | None
+    summary: pd.DataFrame
+    verdict: Verdict
+
+
+class _Store:
+    """Every `thin`-th draw, with `thin` doubling whenever they outgrow the memory allowed."""
+
+    def __init__(self) -> None:
+        self.parts: list[xr.Dataset] = []
+        self.stats: list[Stats] = []
+        self.drawn, self.thin = 0, 1
+
+    def add(self, part: xr.Dataset, stats: Stats) -> None:
+        numbers = self.drawn + np.arange(part.sizes["draw"])
+        self.drawn += len(numbers)
+        self.stats.append(stats)
+        self.parts.append(self._thinned(part.assign_coords(draw=numbers)))
+        kept = self.drawn // self.thin * part.sizes["chain"]
+        if kept > 2 * _MIN_STORED_DRAWS and kept * sum(x[0, 0].size for x in part.values()) > MAX_STORED:
+            self.thin *= 2
+            self.parts = [self._thinned(part) for part in self.parts]
+
+    def _thinned(self, part: xr.Dataset) -> xr.Dataset:
+        return part if self.thin == 1 else part.isel(draw=np.flatnonzero(part.draw % self.thin == 0))
+
+    def gather(self) -> tuple[xr.Dataset, Stats]:
+        self.parts, self.stats = [xr.concat(self.parts, "draw", join="override")], [concatenate_draws(self.stats)]
+        return self.parts[0], self.stats[0]
+
+
+def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
+    sampler.warm_up(progress)
+    store, budget = _Store(), options.draws or options.max_draws
+    goal = options.draws or min(budget, max(200, math.ceil(FIRST_CHECK / options.chains)))
+    while True:
+        begun = store.drawn
+        with progress.phase("sampling", total=goal, completed=begun):
+            while (count := min(_ROUND, goal - store.drawn)) > 0:
+                positions, stats = sampler.advance(count)
+                part = target.report(positions[:, :count], sampler.geometry.stand_ins)
+                store.add(part, Stats(*(values[:, :count] for values in stats)))
+                progress.advance(count)
+        with progress.phase("diagnostics"):
+            posterior, stats = store.gather()
+            summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
+            verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
+        if verdict.converged or goal == budget or options.chains < 4:
+            break
+        progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
+        if stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2:
+            sampler.step_more_carefully()
+        goal = min(budget, _ROUND * math.ceil(GROWTH * goal / _ROUND))
+    verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
+    kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in stats._asdict().items()}
+    return Outcome(method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict)

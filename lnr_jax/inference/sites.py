@@ -1,0 +1,135 @@
+"""A program's latent sites, and their places in one flat vector."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro.distributions import biject_to
+from numpyro.primitives import Messenger
+
+from lnr_jax.errors import InputError
+from lnr_jax.inference.effects import gaussian_base
+from lnr_jax.inference.model import Model
+from lnr_jax.numerics.arrow import Partition, Values
+
+# Whitening costs the square of these at every step; what does not fit is scaled one coordinate at a time.
+MAX_BLOCK = 96
+MAX_SHARED = 700
+MAX_COUPLING = 4_000_000
+
+Message = Any  # NumPyro's description of a site
+
+
+@dataclass(frozen=True)
+class Site:
+    shape: tuple[int, ...]  # unconstrained
+    person_axis: int | None
+    effect_columns: int  # 0 unless it is a Gaussian group effect
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def is_latent(message: Message) -> bool:
+    return message["type"] == "sample" and not message["is_observed"] and message["value"] is None
+
+
+def plate_axes(message: Message, batch_rank: int) -> dict[str, int]:
+    return {frame.name: batch_rank + frame.dim for frame in message["cond_indep_stack"]}
+
+
+class Survey(Messenger):
+    """Runs a program at its starting values, noting its sites."""
+
+    def __init__(self, plate: str | None, start: dict[str, Array]) -> None:
+        super().__init__()
+        self.plate, self.start = plate, start
+        self.sites: dict[str, Site] = {}
+        self.plates: dict[str, dict[str, int]] = {}  # of every site that is recorded, deterministic ones too
+        self.unconstrained: dict[str, Array] = {}
+
+    def process_message(self, message: Message) -> None:
+        name = message.get("name")
+        if message["type"] == "deterministic":
+            self.plates[name] = {}
+        if message["type"] == "param" or (message["type"] == "plate" and message["args"][1] not in (None, message["args"][0])):
+            raise InputError(f"{name!r} is a param site or a subsampled plate, which the engines cannot sample.")
+        if not is_latent(message):
+            return
+        fn = message["fn"].expand_by(message["kwargs"]["sample_shape"])
+        if fn.support.is_discrete:
+            raise InputError(f"the site {name!r} is discrete. Sum it out of the model.")
+        transform = biject_to(fn.support)
+        shape = transform.inverse_shape(fn.shape())
+        free = jnp.zeros(shape)
+        if name in self.start:
+            guess = transform.inv(jnp.broadcast_to(self.start[name], fn.shape()))
+            free = jnp.where(jnp.isfinite(guess), guess, 0.0)  # a user's prior may exclude the guess
+        self.plates[name] = plates = plate_axes(message, len(fn.batch_shape))
+        is_effect = bool(plates) and message["scale"] is None and gaussian_base(fn) is not None
+        self.sites[name] = Site(shape, plates.get(self.plate or ""), math.prod(fn.event_shape) * is_effect)
+        self.unconstrained[name], message["value"] = free, transform(free)
+
+
+class Layout:
+    """Each person's coordinates go to the blocks and the rest to the border, smallest first while there is room."""
+
+    def __init__(self, sites: dict[str, Site]) -> None:
+        self.sites = sites
+        people = next((site.shape[site.person_axis] for site in sites.values() if site.person_axis is not None), 0)
+        self.rows: dict[str, slice] = {}  # of the blocks
+        shared: list[str] = []
+        block = border = 0
+        by_size = sorted(sites.items(), key=lambda item: item[1].size)
+        for name, site in by_size:
+            if site.person_axis is not None and block + site.size // people <= MAX_BLOCK:
+                self.rows[name] = slice(block, block := block + site.size // people)
+        room = min(MAX_SHARED, max(50, MAX_COUPLING // max(1, block * people)))
+        for name, site in by_size:
+            if site.person_axis is None and border + site.size <= room:
+                shared.append(name)
+                border += site.size
+        loose = [name for name in sites if name not in shared and name not in self.rows]
+        self.order = [*shared, *loose, *self.rows]
+        self.partition = Partition(border, sum(sites[name].size for name in loose), block, people)
+
+    def pack(self, values: dict[str, np.ndarray]) -> Float[np.ndarray, " size"]:
+        def flat(name: str) -> np.ndarray:
+            site = self.sites[name]
+            value = np.reshape(values[name], site.shape)
+            return (value if site.person_axis is None else np.moveaxis(value, site.person_axis, -1)).ravel()
+
+        return np.concatenate([flat(name) for name in self.order])
+
+    def unpack(self, vector: Float[Values, " size"]) -> dict[str, Values]:
+        xp = vector.__array_namespace__()
+        edges = np.cumsum([self.sites[name].size for name in self.order])[:-1]
+        values = {}
+        for name, piece in zip(self.order, xp.split(vector, edges), strict=True):
+            shape, axis = self.sites[name].shape, self.sites[name].person_axis
+            if axis is None:
+                values[name] = piece.reshape(shape)
+            else:
+                values[name] = xp.moveaxis(piece.reshape(*shape[:axis], *shape[axis + 1 :], shape[axis]), -1, axis)
+        return values
+
+
+def survey(model: Model) -> tuple[Survey, dict[str, np.ndarray]]:
+    """The model's sites, and its unconstrained starting values."""
+    surveys = []
+
+    def run(data: Any, start: dict[str, Array]) -> dict[str, Array]:
+        surveys.append(found := Survey(model.plate, start))
+        with found:
+            model.program(data)
+        return found.unconstrained
+
+    start = jax.device_get(jax.jit(run)(model.data, model.start))
+    if not start:
+        raise InputError("the model has no latent sites.")
+    return surveys[0], start

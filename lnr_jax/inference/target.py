@@ -1,0 +1,162 @@
+"""A model's posterior as a function of one unconstrained vector."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, Float
+from numpyro.distributions import biject_to
+from numpyro.primitives import Messenger
+
+from lnr_jax.inference.effects import Conditional, StandIn, transport
+from lnr_jax.inference.model import PER_UNIT, Model, SiteDraws
+from lnr_jax.inference.runtime import Runtime
+from lnr_jax.inference.sites import Layout, Message, is_latent, plate_axes, survey
+from lnr_jax.numerics.arrow import Values
+
+BATCH = 5  # draws handled by one compiled call
+
+StandIns = dict[str, StandIn]
+Nudges = dict[str, Float[Values, "levels columns"]]
+
+
+class Evaluation(NamedTuple):
+    by_person: Float[Values, " people"]
+    values: dict[str, Values]
+    conditionals: dict[str, Conditional]
+
+
+class Probe(NamedTuple):
+    log_density: Float[Values, ""]
+    gradient: Float[Values, " size"]
+    slopes: Nudges  # of the likelihood, in each effect
+    conditionals: dict[str, Conditional]
+
+
+class _Evaluate(Messenger):
+    """Gives each latent site its value, and adds up the log-density in total and by person."""
+
+    def __init__(self, target: "Target", position: Array, nudges: Nudges, stand_ins: StandIns) -> None:
+        super().__init__()
+        self.plate, self.nudges, self.stand_ins = target.model.plate, nudges, stand_ins
+        self.free = target.layout.unpack(position)
+        self.total = jnp.zeros(())
+        self.found = Evaluation(jnp.zeros(target.partition.people), {}, {})
+
+    def process_message(self, message: Message) -> None:
+        if not is_latent(message):
+            return
+        name, fn, free = message["name"], message["fn"], self.free[message["name"]]
+        if name in self.stand_ins:
+            conditional, terms = transport(fn, free.reshape(self.nudges[name].shape), self.stand_ins[name])
+            self.found.conditionals[name] = conditional
+            message["value"] = (conditional.value + self.nudges[name]).reshape(free.shape)
+            self._add(message, terms.reshape(fn.batch_shape))
+        else:
+            transform = biject_to(fn.support)
+            message["value"] = transform(free)
+            self._add(message, transform.log_abs_det_jacobian(free, message["value"]))
+
+    def postprocess_message(self, message: Message) -> None:
+        name = message.get("name")
+        if message["type"] == "deterministic" or (message["type"] == "sample" and name in self.free):
+            self.found.values[name] = message["value"]
+        if message["type"] == "sample" and name not in self.stand_ins:
+            terms = message["fn"].log_prob(message["value"])
+            self._add(message, terms if message["scale"] is None else terms * message["scale"])
+
+    def _add(self, message: Message, terms: Array) -> None:
+        terms, by_person = jnp.asarray(terms, float), self.found.by_person
+        self.total += terms.sum()
+        axis = plate_axes(message, terms.ndim).get(self.plate or "")
+        if len(by_person) and "person" in message["infer"]:
+            by_person = by_person.at[message["infer"]["person"]].add(terms)
+        elif len(by_person) and axis is not None and axis >= 0:
+            by_person += jnp.moveaxis(terms, axis, 0).reshape(terms.shape[axis], -1).sum(1)
+        self.found = self.found._replace(by_person=by_person)
+
+
+class Target:
+    """The program and its gradient are each traced once here; every kernel reuses those traces."""
+
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self.model, self.runtime = model, runtime
+        found, self.start = survey(model)
+        self.layout, self._plates = Layout(found.sites), found.plates
+        self.partition = self.layout.partition
+        self.data = jax.device_put(model.data)
+        self.no_nudges: Nudges = {
+            name: jax.device_put(np.zeros((site.size // site.effect_columns, site.effect_columns)))
+            for name, site in found.sites.items()
+            if site.effect_columns
+        }
+        self.non_centred: StandIns = {
+            name: StandIn(zeros, zeros, np.zeros((*zeros.shape, zeros.shape[1])))
+            for name, zeros in self.no_nudges.items()
+        }
+        self._evaluate, self._probe = jax.jit(self._run), jax.jit(self._differentiate)
+        example = np.zeros(self.partition.size)
+        self._compiled_probe = runtime.compile(self._probe, example, self.no_nudges, self.non_centred, self.data)
+        self._compiled_values = runtime.compile(
+            jax.vmap(lambda *arguments: self.evaluate(*arguments).values, (0, None, None)),
+            np.tile(example, (BATCH, 1)), self.non_centred, self.data,
+        )  # fmt: skip
+
+    def _run(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Any) -> tuple[Array, Evaluation]:
+        with (handler := _Evaluate(self, position, nudges, stand_ins)):
+            self.model.program(data)
+        return handler.total, handler.found
+
+    def _differentiate(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Any) -> Probe:
+        differentiated = jax.value_and_grad(self._evaluate, (0, 1), has_aux=True)
+        (value, found), gradients = differentiated(position, nudges, stand_ins, data)
+        return Probe(value, *gradients, found.conditionals)
+
+    def _zeros(self) -> Nudges:
+        return {name: jnp.zeros(zeros.shape) for name, zeros in self.no_nudges.items()}
+
+    def evaluate(self, position: Float[Array, " size"], stand_ins: StandIns, data: Any) -> Evaluation:
+        """For use inside compiled kernels."""
+        return self._evaluate(position, self._zeros(), stand_ins, data)[1]
+
+    def value_and_gradient(self, position: Float[Array, " size"], stand_ins: StandIns, data: Any) -> tuple[Array, Array]:
+        """For use inside compiled kernels."""
+        return self._probe(position, self._zeros(), stand_ins, data)[:2]
+
+    def probe(self, position: Float[np.ndarray, " size"], stand_ins: StandIns, nudges: Nudges | None = None) -> Probe:
+        """For use on the host. `nudges` are added to the effects after their prior has been counted."""
+        found = self._compiled_probe(position, self.no_nudges | (nudges or {}), stand_ins, self.data)
+        return jax.tree.map(np.asarray, found)
+
+    def report(self, positions: Float[np.ndarray, "chain draw size"], stand_ins: StandIns) -> xr.Dataset:
+        """The variables that users see, in single precision, which is far finer than Monte Carlo error."""
+        flat = positions.reshape(-1, positions.shape[-1])
+        batches = np.resize(flat, (-(-len(flat) // BATCH), BATCH, flat.shape[1])) if len(flat) % BATCH else flat
+        values = [self._compiled_values(b, stand_ins, self.data) for b in batches.reshape(-1, BATCH, flat.shape[1])]
+        draws = {
+            name: np.concatenate([v[name] for v in values])[: len(flat)].reshape(*positions.shape[:2], *first.shape[1:])
+            for name, first in values[0].items()
+        }
+        return (self.model.report or self._label_sites)(draws).astype(np.float32)
+
+    def _label_sites(self, draws: SiteDraws) -> xr.Dataset:
+        variables = {}
+        for name, plates in self._plates.items():
+            by_axis = {axis: plate for plate, axis in plates.items()}
+            dims = [by_axis.get(axis, f"{name}_dim_{axis}") for axis in range(draws[name].ndim - 2)]
+            variables[name] = (["chain", "draw", *dims], draws[name], {PER_UNIT: 1} if plates else {})
+        return xr.Dataset(variables)
+
+
+def with_gradient(value_and_gradient: Callable[[Array], tuple[Array, Array]]) -> Callable[[Array], Array]:
+    """A log-density that hands libraries the gradient already traced, instead of being differentiated again."""
+
+    @jax.custom_vjp
+    def log_density(position: Array) -> Array:
+        return value_and_gradient(position)[0]
+
+    log_density.defvjp(value_and_gradient, lambda gradient, scale: (scale * gradient,))
+    return log_density

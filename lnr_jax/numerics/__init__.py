@@ -1,0 +1,1 @@
+"""Special functions and linear algebra that know no model."""

@@ -1,0 +1,93 @@
+"""Square roots of block-arrow covariances.
+
+A vector is laid out as [shared | loose | blocks]. People are independent given the shared coordinates, so
+the precision is a dense border, one small block a person, and their coupling. Loose coordinates are those
+too numerous for either place; they get a diagonal only.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+Values = Any  # a NumPy array on the host, or a JAX array inside a compiled kernel
+
+
+class Partition(NamedTuple):
+    shared: int
+    loose: int
+    block: int
+    people: int
+
+    @property
+    def size(self) -> int:
+        return self.shared + self.loose + self.block * self.people
+
+    def split(self, vector: Float[Values, "*batch size"]) -> tuple[Values, Values, Values]:
+        """The three parts of the last axis, with the blocks as (block, people)."""
+        edge = self.shared + self.loose
+        blocks = vector[..., edge:].reshape(*vector.shape[:-1], self.block, self.people)
+        return vector[..., : self.shared], vector[..., self.shared : edge], blocks
+
+
+def join(shared: Values, loose: Values, blocks: Values) -> Float[Values, " size"]:
+    return shared.__array_namespace__().concat([shared, loose, blocks.reshape(-1)])
+
+
+class Arrow(NamedTuple):
+    """The matrix [[shared, 0, 0], [0, diag(loose), 0], [coupling, 0, blocks]], or that half of a symmetric one.
+
+    Columns come first and people last, so that products vectorise over people.
+    """
+
+    shared: Float[Values, "shared shared"]
+    loose: Float[Values, " loose"]
+    coupling: Float[Values, "shared block people"]
+    blocks: Float[Values, "block block people"]
+
+    @classmethod
+    def diagonal(cls, partition: Partition, values: Float[np.ndarray, " size"]) -> Self:
+        shared, loose, blocks = partition.split(values)
+        coupling = np.zeros((partition.shared, *blocks.shape))
+        return cls(np.diag(shared), loose, coupling, np.eye(partition.block)[..., None] * blocks)
+
+    @property
+    def partition(self) -> Partition:
+        shared, block, people = self.coupling.shape
+        return Partition(shared, len(self.loose), block, people)
+
+    def _flat_coupling(self) -> Values:
+        shared, block, people = self.coupling.shape
+        return self.coupling.reshape(shared, block * people)
+
+    def times(self, vector: Float[Values, " size"]) -> Float[Values, " size"]:
+        shared, loose, blocks = self.partition.split(vector)
+        own = (blocks[:, None] * self.blocks).sum(0)
+        return join(shared @ self.shared, loose * self.loose, own.reshape(-1) + shared @ self._flat_coupling())
+
+    def transpose_times(self, vector: Float[Values, " size"]) -> Float[Values, " size"]:
+        shared, loose, blocks = self.partition.split(vector)
+        border = self.shared @ shared + self._flat_coupling() @ blocks.reshape(-1)
+        return join(border, loose * self.loose, (self.blocks * blocks).sum(-2))
+
+    def compose(self, inner: Self) -> Self:
+        """The product self @ inner."""
+        own = self.blocks.transpose(2, 0, 1)
+        through_shared = (inner.shared @ self._flat_coupling()).reshape(self.coupling.shape)
+        through_blocks = (inner.coupling.transpose(2, 0, 1) @ own).transpose(1, 2, 0)
+        blocks = (inner.blocks.transpose(2, 0, 1) @ own).transpose(1, 2, 0)
+        return type(self)(inner.shared @ self.shared, inner.loose * self.loose, through_shared + through_blocks, blocks)
+
+    def inverse_root(self, floor: float) -> Self:
+        """A root R with R @ R.T the inverse of this symmetric matrix, whose eigenvalues are kept above `floor`."""
+        blocks = _inverse_root(self.blocks.transpose(2, 0, 1), floor)
+        half = self.coupling.transpose(2, 0, 1) @ blocks
+        shared = _inverse_root(self.shared - np.tensordot(half, half, ((0, 2), (0, 2))), floor)
+        coupling = -np.tensordot(shared, (half @ blocks).transpose(1, 2, 0), 1)
+        return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks.transpose(1, 2, 0))
+
+
+def _inverse_root(matrix: Float[np.ndarray, "*batch n n"], floor: float) -> Float[np.ndarray, "*batch n n"]:
+    """The symmetric root, which turns the axes least. Negative curvature counts by its size."""
+    values, vectors = np.linalg.eigh((matrix + matrix.mT) / 2)
+    return (vectors / np.sqrt(np.maximum(np.abs(values), floor))[..., None, :]) @ vectors.mT

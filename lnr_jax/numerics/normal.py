@@ -1,0 +1,81 @@
+"""The standard normal's upper tail, exact with its first two derivatives for any argument.
+
+JAX's own `log_ndtr` and `erfcx` lose their gradients, or their values, far in the tail.
+"""
+
+import math
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import erfcx
+
+SQRT_2PI = math.sqrt(2 * math.pi)
+LOG_SQRT_2PI = math.log(SQRT_2PI)
+
+# x >= 0 is mapped to (x - _PIVOT) / (x + _PIVOT), on which a short polynomial is exact to rounding.
+_PIVOT = 4.0
+_DEGREE = {32: 10, 64: 28}
+
+
+@cache
+def _excess_polynomial(bits: int) -> list[float]:
+    """Coefficients, highest first, of (hazard(x) - x) * (x + _PIVOT) in the mapped variable."""
+
+    def exact(mapped: np.ndarray) -> np.ndarray:
+        x = _PIVOT * (1 + mapped) / (1 - mapped)
+        continued_fraction = np.zeros_like(x)
+        for k in range(400, 0, -1):
+            continued_fraction = k / (x + continued_fraction)
+        near_zero = 2 / (SQRT_2PI * erfcx(x / math.sqrt(2))) - x
+        return np.where(x < 1.5, near_zero, continued_fraction) * (x + _PIVOT)
+
+    series = np.polynomial.Chebyshev.interpolate(exact, _DEGREE[bits])
+    return np.polynomial.chebyshev.cheb2poly(series.coef)[::-1].tolist()
+
+
+def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
+    """Log-survival, hazard and hazard - z, from one exp, one log and one polynomial."""
+    upper = z >= 0
+    x = jnp.abs(z)
+    reciprocal = 1 / (x + _PIVOT)
+    mapped = 1 - 2 * _PIVOT * reciprocal
+    polynomial = jnp.zeros_like(z)
+    for coefficient in _excess_polynomial(max(32, jnp.finfo(z.dtype).bits)):
+        polynomial = polynomial * mapped + coefficient
+    excess = polynomial * reciprocal
+    hazard = x + excess
+    density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
+    odds = density / (hazard - density)  # of lying beyond x
+    log_term = jnp.log1p(jnp.where(upper, SQRT_2PI * hazard - 1, odds))
+    lower_hazard = density * (1 + odds)
+    return (
+        jnp.where(upper, -0.5 * x * x, 0) - log_term,
+        jnp.where(upper, hazard, lower_hazard),
+        jnp.where(upper, excess, lower_hazard + jnp.minimum(x, jnp.finfo(z.dtype).max)),
+    )
+
+
+@jax.custom_jvp
+def hazard(z: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Density over survival."""
+    return _tail(z)[1]
+
+
+@hazard.defjvp
+def _hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    _, value, excess = _tail(*primals)
+    return value, value * excess * tangents[0]
+
+
+@jax.custom_jvp
+def log_survival(z: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """log P(Z > z)."""
+    return _tail(z)[0]
+
+
+@log_survival.defjvp
+def _log_survival_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return log_survival(*primals), -hazard(*primals) * tangents[0]

@@ -1,0 +1,158 @@
+"""The formula-driven race model, as a NumPyro program."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Array, Bool, Float, Int
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table
+from lnr_jax.data.tiles import PackedDesign, Tiles
+from lnr_jax.errors import InputError, blame
+from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
+from lnr_jax.race import density
+from lnr_jax.race.options import Race
+from lnr_jax.race.trials import Trials, race_variables, read_trials
+from lnr_jax.regression.linear import build_predictor
+from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, PERSON, Parameter, Predictor
+from lnr_jax.regression.priors import Prior, PriorBook, make_prior
+
+_OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
+
+
+class Arrays(NamedTuple):
+    rt: Float[Array, "width tiles"]
+    response: Int[Array, "width tiles"]
+    filled: Bool[Array, "width tiles"]
+    person: Int[Array, " tiles"]
+    designs: dict[str, PackedDesign]
+    constants: dict[str, Any]
+    log_contaminant: Float[Array, "width tiles"] | None
+
+
+def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
+    """The default has mass near zero and a polynomial tail, and no single trial can change its scale."""
+    from_data = {None: f"half_cauchy({np.median(rt):.2g})", "uniform": f"uniform({rt.min()}, {rt.max()})"}
+    text = from_data.get(text, text) or ""
+    with blame("model", "contaminants", "density"):
+        prior = make_prior([text], ())
+        if prior.low is None or prior.low < 0:
+            raise InputError(f"{text} is not a distribution of positive times. Use one such as half_normal(0.2).")
+    return text, prior
+
+
+def _with_default_formulas(model: Race, trials: Trials) -> Race:
+    def pooled(terms: str) -> str:
+        return f"{terms} + ({terms} | person)" if len(trials.person.levels) > 1 else terms
+
+    mu = "0 + accumulator + match" if len(trials.accumulators) > 1 else "1"
+    if trials.accumulators == ["correct", "error"] and trials.stimulus is None:
+        mu = "0 + accumulator"
+    update: dict[str, Any] = {"mu": model.mu or pooled(mu), "shift": model.shift or "0 + person"}
+    if model.contaminants:
+        update["shift"] = model.shift or pooled("1")
+        update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled("1")})
+    return model.model_copy(update=update)
+
+
+def _parameters(model: Race, trials: Trials) -> dict[str, tuple[Parameter, str]]:
+    """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
+    rt, by_person = trials.rt, pd.Series(trials.rt).groupby(trials.person.codes)
+    fast, slow = (by_person.transform("quantile", share).to_numpy() for share in (0.1, 0.95))
+    # A shift that starts near zero can stay there, explaining fast guesses as race trials.
+    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * by_person.transform("min").to_numpy())
+    has_shift = (model.shift or "").strip() != "0"
+    lost = np.arange(len(trials.accumulators))[:, None] != trials.response
+    finish = np.log(np.clip(rt, fast, slow) - shift * has_shift) + 0.7 * lost
+
+    typical, leading = np.log(np.median(rt)), np.log(0.6 * np.quantile(rt, 0.1))
+    mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
+    sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
+    parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
+    if has_shift:
+        onset = Parameter("shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)")
+        parameters["shift"] = onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt), model.shift or ""
+    if model.contaminants:
+        rate = Parameter("contaminant_rate", LOGIT, np.full(1, 0.01), "normal(-5, 1.5)", 1, 1.5, "beta(1, 50)")
+        parameters["contaminant_rate"] = rate, model.contaminants.rate or ""
+    return parameters
+
+
+class RaceModel:
+    def __init__(self, table: Table, data: Data, options: Race, precision: str = "mixed") -> None:
+        self.trials = trials = read_trials(table, data, options)
+        self.options = options = _with_default_formulas(options, trials)
+        variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
+        self.predictors: dict[str, Predictor] = {}
+        for name, (parameter, formula) in _parameters(options, trials).items():
+            with blame("model", *_OPTION_OF.get(name, (name,))):
+                self.predictors[name] = predictor = build_predictor(parameter, formula, variables, book)
+                varies = any(x.ndim > 1 and len(x) > 1 for slot in predictor.slots for x in slot)
+                if varies and name not in ("mu", "sigma"):
+                    raise InputError(f"a trial has one {name}, so it cannot depend on the accumulator or on match.")
+        book.refuse_unused()
+        if options.contaminants and book.resolved.get("shift") == "flat":
+            message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
+            raise InputError(message, ("model", "priors", "shift"))
+        self.priors, self.coding = book.resolved, variables.coding
+        self._dtype = np.float32 if precision == "mixed" else np.float64
+        slots = [slot for predictor in self.predictors.values() for slot in predictor.slots]
+        self.tiles = tiles = Tiles.plan(slots, trials.person.codes, [trials.response, trials.rt])
+        log_contaminant = self._log_contaminant()
+        self.arrays = Arrays(
+            trials.rt[tiles.trial].astype(self._dtype),  # type: ignore[arg-type]
+            trials.response[tiles.trial].astype(np.int8),  # type: ignore[arg-type]
+            tiles.filled,  # type: ignore[arg-type]
+            trials.person.codes[tiles.trial[0]].astype(np.int32),  # type: ignore[arg-type]
+            {name: tiles.pack(predictor.slots, self._dtype) for name, predictor in self.predictors.items()},
+            {name: predictor.constants for name, predictor in self.predictors.items()},
+            None if log_contaminant is None else log_contaminant[tiles.trial].astype(self._dtype),  # type: ignore[arg-type]
+        )
+
+    def _log_contaminant(self) -> Float[np.ndarray, " trials"] | None:
+        if not self.options.contaminants:
+            return None
+        rt = self.trials.rt
+        self.priors["contaminant density"], prior = contaminant_density(self.options.contaminants.density, rt)
+        with jax.enable_x64(True):
+            log_time = np.asarray(jax.jit(lambda prior, rt: prior.base().log_prob(rt))(prior, rt))
+        inside = (rt >= prior.low) & (rt <= (np.inf if prior.high is None else prior.high))
+        return np.where(inside, log_time, -np.inf) - np.log(len(self.trials.accumulators))
+
+    def trial_parameters(self, arrays: Arrays) -> dict[str, Array]:
+        """Declare every site. Each value broadcasts to (width, tiles), with accumulators last for mu and sigma."""
+        values = {"shift": jnp.zeros((), self._dtype)}
+        for name, predictor in self.predictors.items():
+            value = predictor.natural(arrays.designs[name].times(predictor.sample(arrays.constants[name]), self._dtype))
+            values[name] = jnp.moveaxis(value, 0, -1) if name in ("mu", "sigma") else value[0]
+        values["mu"] = jnp.broadcast_to(values["mu"], (*values["mu"].shape[:2], len(self.trials.accumulators)))
+        return values
+
+    def program(self, arrays: Arrays) -> None:
+        values = self.trial_parameters(arrays)
+        terms = density.log_density(arrays.rt, arrays.response, values["mu"], values["sigma"], values["shift"])
+        if arrays.log_contaminant is not None:
+            terms = density.contaminate(terms, values["contaminant_rate"], arrays.log_contaminant)
+        factor_by_person("trials", jnp.where(arrays.filled, terms, 0).sum(0).astype(float), arrays.person)
+
+    def report(self, draws: SiteDraws) -> xr.Dataset:
+        variables = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
+        return xr.Dataset(dict(sorted(variables.items(), key=lambda item: bool(item[1].attrs))))
+
+    @property
+    def model(self) -> Model:
+        predictors, shift = self.predictors.values(), self.predictors.get("shift")
+        return Model(
+            self.program,
+            self.arrays,
+            PERSON,
+            start={name: value for predictor in predictors for name, value in predictor.start.items()},
+            spread={name: value for predictor in predictors for name, value in predictor.spread.items()},
+            multimodal=shift.person_site if shift and self.options.contaminants else None,
+            report=self.report,
+        )

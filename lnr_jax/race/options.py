@@ -1,0 +1,41 @@
+"""The `model` section of a config for the lognormal race."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from lnr_jax.options import Options, Text
+
+
+class Contaminants(Options):
+    """Trials that do not come from the race: a time from `density`, and a response at random."""
+
+    rate: Text | None = None
+    """A formula for their share of trials, with a logit link. Default: `1 + (1 | person)`."""
+    density: str | None = None
+    """A distribution of times in seconds, or `uniform` for the data's range. Default: `half_cauchy` at the median."""
+
+
+def _switch(value: Any) -> Any:
+    # YAML 1.2 reads on and off as text.
+    return {"true": {}, "on": {}, "false": None, "off": None}.get(str(value).lower(), value)
+
+
+class Race(Options):
+    """A lognormal race whose parameters follow formulas."""
+
+    family: Literal["race"] = "race"
+    """The model family."""
+    mu: Text | None = None
+    """The mean log finishing time. Default: `0 + accumulator + match + (0 + accumulator + match | person)`."""
+    sigma: Text = "1"
+    """The sd of log finishing times, with a log link."""
+    shift: Text | None = None
+    """The time outside the race, with a log link; `0` for none. Default: `1 + (1 | person)`, or `0 + person` without
+    contaminants."""
+    contaminants: Annotated[Contaminants | None, BeforeValidator(_switch)] = Contaminants()
+    """`false` turns them off."""
+    contrasts: dict[Text, str | dict[Text, dict[Text, float]]] = {}
+    """By factor: `treatment`, `treatment(reference)`, `sum`, or `{name: {level: code}}`."""
+    priors: dict[Text, str] = {}
+    """By parameter name; `*` matches any text."""

@@ -1,0 +1,1 @@
+"""Parameters that follow a formula: their coefficients, priors and reported values."""

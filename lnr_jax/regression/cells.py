@@ -1,0 +1,45 @@
+"""A parameter with a free value in each cell of some factors, and its prior on the natural scale."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+import xarray as xr
+from jaxtyping import Array, Float
+
+from lnr_jax.data.design import Axis, Term
+from lnr_jax.inference.model import SiteDraws
+from lnr_jax.regression.parameter import PERSON, Parameter, labelled
+from lnr_jax.regression.priors import Prior, PriorBook
+
+
+class Cells:
+    def __init__(self, parameter: Parameter, term: Term, person: Axis, book: PriorBook) -> None:
+        self._name, self._term, self.slots = parameter.name, term, term.slots
+        self._person_axis = term.axes.index(person) if person in term.axes else None
+        self.person_site = None if self._person_axis is None else parameter.name
+        self.groupings = [person.dim] if self.person_site else []
+
+        def by_cell(values: np.ndarray, statistic: str) -> np.ndarray:
+            cells, values = np.broadcast_arrays(term.slots[0].index, values)
+            return pd.Series(values.ravel()).groupby(cells.ravel()).agg(statistic).to_numpy().reshape(term.shape)
+
+        low, high = parameter.link.low, np.asarray(parameter.link.high)
+        if parameter.ceiling is not None:
+            high = by_cell(parameter.ceiling, "min")
+        self.constants = book.prior(parameter.name, parameter.cell_prior, term.labels, term.shape, low, high)
+        self.start = {parameter.name: np.minimum(by_cell(parameter.guess, "median"), 0.9 * high)}
+        self.spread: dict[str, np.ndarray] = {}
+
+    def sample(self, constants: Prior) -> Float[Array, " columns"]:
+        shape, axis = self._term.shape, self._person_axis
+        if axis is None:
+            return jnp.ravel(numpyro.sample(self._name, constants.distribution()))
+        with numpyro.plate(PERSON, shape[axis], dim=axis - len(shape)):
+            return jnp.ravel(numpyro.sample(self._name, constants.distribution()))
+
+    def natural(self, combined: Array) -> Array:
+        return combined
+
+    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+        return {self._name: labelled(draws[self._name], self._term.axes, per_unit=bool(self.person_site))}

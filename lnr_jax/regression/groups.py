@@ -1,0 +1,117 @@
+"""The effects of one group term, such as `(1 + match | person)`."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+import xarray as xr
+from jaxtyping import Array, Float
+from numpyro import distributions as dist
+
+from lnr_jax.data import formula
+from lnr_jax.data.design import Axis, Slot, Term, Variables, stack
+from lnr_jax.data.table import Factor
+from lnr_jax.data.tiles import combine
+from lnr_jax.errors import InputError
+from lnr_jax.inference.effects import MAX_COLUMNS
+from lnr_jax.inference.model import SiteDraws
+from lnr_jax.regression.parameter import PERSON, Parameter, labelled
+from lnr_jax.regression.priors import PriorBook
+
+_MAX_PADDING = 2  # nested levels join the people's blocks unless that more than doubles their number
+
+
+def _cross(factors: list[Factor]) -> Factor:
+    """The combinations that occur, labelled "a, b"."""
+    if len(factors) == 1:
+        return factors[0]
+    columns = np.broadcast_arrays(*(factor.codes for factor in factors))
+    codes = combine([column.ravel() for column in columns])
+    first = np.unique(codes, return_index=True)[1]
+    parts = [np.array(f.levels, object)[column.ravel()[first]] for f, column in zip(factors, columns, strict=True)]
+    labels = [", ".join(row) for row in zip(*parts, strict=True)]
+    order = np.lexsort([pd.Index(f.shown).get_indexer(part) for f, part in zip(factors, parts, strict=True)][::-1])
+    return Factor(":".join(f.name for f in factors), codes.reshape(columns[0].shape), labels, [labels[i] for i in order])
+
+
+def _seat(group: Factor, person: Factor) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Each level's place in the site, and the site's shape: (slots, people) if the levels are nested in people."""
+    count, people = len(group.levels), len(person.levels)
+    levels, persons = np.broadcast_arrays(group.codes, person.codes)
+    owner = np.zeros(count, int)
+    owner[levels] = persons
+    rank = pd.Series(owner).groupby(owner).cumcount().to_numpy()
+    if people > 1 and (owner[levels] == persons).all() and (rank.max() + 1) * people <= _MAX_PADDING * count:
+        return rank * people + owner, (int(rank.max()) + 1, people)
+    return np.arange(count), (count,)
+
+
+class GroupEffects:
+    def __init__(self, parameter: Parameter, group: formula.Group, variables: Variables, book: PriorBook) -> None:
+        self.factors = variables.grouping(group.by)
+        self.grouping = _cross(self.factors)
+        if len(self.grouping.levels) < 2:
+            raise InputError(f"{self.grouping.name} has one level, so it cannot have group effects. Remove the term.")
+        self.terms = variables.code(group.terms)
+        self.columns = sum(term.size for term in self.terms)
+        if self.columns > MAX_COLUMNS:
+            raise InputError(f"a group term has {self.columns} columns; the limit is {MAX_COLUMNS}.")
+        self._seats, self._shape = _seat(self.grouping, variables.person)
+        self.size = int(np.prod(self._shape)) * self.columns
+        self.in_person_plate = len(self._shape) == 2
+        self.axis = Axis.of(self.grouping)
+
+        prefix = parameter.link.prefix + parameter.name
+        self.names = [f"{prefix}_{term.name}|{self.axis.dim}" for term in self.terms]
+        self.site = f"{prefix}_{'+'.join(term.name for term in self.terms)}|{self.axis.dim}"
+        self._correlation = f"cor_{self.site}" if group.correlated and self.columns > 1 else None
+        self.constants: dict[str, Any] = {
+            f"sd_{name}": book.prior(
+                f"sd_{name}", f"half_normal({parameter.group_sd / term.unit:.3g})", term.labels, term.shape, low=0
+            )
+            for name, term in zip(self.names, self.terms, strict=True)
+        }
+        if self._correlation:
+            self.constants[self._correlation] = np.float64(book.concentration(self._correlation, "lkj(2)"))
+        offset = self._seats[self.grouping.codes] * self.columns
+        self.slots = [Slot(offset + slot.index, slot.value) for slot in stack(self.terms)]
+
+    def sample(self, constants: dict[str, Any]) -> Float[Array, " size"]:
+        sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
+        sd = jnp.concatenate([jnp.ravel(value) for value in sds])
+        population = dist.Normal(0.0, sd, validate_args=False).to_event(1)
+        if self._correlation:
+            lkj = dist.LKJCholesky(self.columns, constants[self._correlation], validate_args=False)
+            root = sd[:, None] * numpyro.sample(self._correlation, lkj)
+            population = dist.MultivariateNormal(jnp.zeros(self.columns), scale_tril=root, validate_args=False)
+        with ExitStack() as plates:
+            if self.in_person_plate:
+                plates.enter_context(numpyro.plate(PERSON, self._shape[1], dim=-1))
+            plates.enter_context(numpyro.plate(f"levels of {self.site}", self._shape[0], dim=-len(self._shape)))
+            return jnp.ravel(numpyro.sample(self.site, population))
+
+    def start(self, coefficients: Float[np.ndarray, " size"], least_sd: float) -> dict[str, np.ndarray]:
+        effects = coefficients.reshape(-1, self.columns)
+        sds = self._by_term(effects[self._seats].std(0))
+        start = {f"sd_{name}": np.maximum(sd, least_sd / term.unit).reshape(term.shape) for name, term, sd in sds}
+        return start | {self.site: effects.reshape(*self._shape, self.columns)}
+
+    def _by_term(self, values: Float[np.ndarray, "*batch columns"]) -> list[tuple[str, Term, np.ndarray]]:
+        pieces = np.split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
+        return list(zip(self.names, self.terms, pieces, strict=True))
+
+    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+        effects = draws[self.site].reshape(*draws[self.site].shape[:2], -1, self.columns)[:, :, self._seats]
+        by_term = self._by_term(effects)
+        variables = {f"sd_{name}": labelled(draws[f"sd_{name}"], term.axes) for name, term, _ in by_term}
+        if self._correlation:
+            columns = [f"{t.name}={x.replace(', ', ':')}" if x else t.name for t in self.terms for x in t.labels]
+            first, second = np.triu_indices(self.columns, 1)
+            pairs = [f"{columns[i]}, {columns[j]}" for i, j in zip(first, second, strict=True)]
+            root = draws[self._correlation]
+            axis = Axis(f"pair_{self.site}", pairs, pairs)
+            variables[self._correlation] = labelled((root @ root.mT)[..., first, second], [axis])
+        return variables | {name: labelled(x, [self.axis, *term.axes], per_unit=True) for name, term, x in by_term}

@@ -1,0 +1,141 @@
+"""A parameter whose link is the sum of fixed and group effects."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import xarray as xr
+from jaxtyping import Array, Float
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+
+from lnr_jax.data.design import Axis, Covariate, Slot, Term, Variables, as_matrix, refuse_aliased, row_shape, stack
+from lnr_jax.data.formula import parse_formula
+from lnr_jax.data.table import Factor
+from lnr_jax.errors import InputError, listing
+from lnr_jax.inference.model import SiteDraws
+from lnr_jax.regression.cells import Cells
+from lnr_jax.regression.groups import GroupEffects
+from lnr_jax.regression.parameter import IDENTITY, LOG, Parameter, Predictor, labelled
+from lnr_jax.regression.priors import PriorBook
+
+_MAX_CELLS = 50_000  # natural-scale values are reported for no more cells than this
+_RIDGE = 3.0  # at the start, a group effect is shrunk as if by this many rows at zero
+
+
+def build_predictor(parameter: Parameter, text: str, variables: Variables, book: PriorBook) -> Predictor:
+    formula = parse_formula(text)
+    fixed = variables.code(formula.fixed)
+    if not fixed and not formula.groups:
+        raise InputError("the formula has no terms.")
+    if fixed:
+        refuse_aliased(fixed)
+    if parameter.cell_prior and not formula.groups and len(fixed) == 1 and _is_baseline(fixed[0]):
+        return Cells(parameter, fixed[0], Axis.of(variables.person), book)
+    return Linear(parameter, fixed, [GroupEffects(parameter, group, variables, book) for group in formula.groups], book)
+
+
+def _is_baseline(term: Term) -> bool:
+    """The intercept, or one mean for every cell of some factors."""
+    return term.axes == [Axis.of(v) for v in term.variables if isinstance(v, Factor)] and not any(
+        isinstance(v, Covariate) for v in term.variables
+    )
+
+
+class Linear:
+    def __init__(self, parameter: Parameter, fixed: list[Term], groups: list[GroupEffects], book: PriorBook) -> None:
+        self._parameter, self._groups = parameter, groups
+        self._fixed = {f"{parameter.link.prefix}{parameter.name}_{term.name}": term for term in fixed}
+        names = [name for group in groups for name in group.names]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise InputError(f"{listing(twice)} is in two group terms. Start the second with '0 +'.")
+        self.constants: dict[str, Any] = {}
+        for name, term in self._fixed.items():
+            effect_prior = f"normal(0, {parameter.effect_sd / term.unit:.3g})"
+            default = parameter.baseline_prior if _is_baseline(term) else effect_prior
+            self.constants[name] = book.prior(name, default, term.labels, term.shape)
+        self.slots, self._edges = stack(fixed), np.cumsum([0, *(x.size for x in [*fixed, *groups])])
+        for group, offset in zip(groups, self._edges[len(fixed) :], strict=False):
+            self.constants |= group.constants
+            self.slots += [Slot(slot.index + offset, slot.value) for slot in group.slots]
+        self.person_site = next((group.site for group in groups if group.in_person_plate), None)
+        self.groupings = [group.axis.dim for group in groups]
+        self.spread = {name: np.asarray(1 / term.unit) for name, term in self._fixed.items()}
+        self.start = self._least_squares()
+
+    def _least_squares(self) -> dict[str, np.ndarray]:
+        """Coefficients that come close to the family's guess."""
+        guess = self._parameter.link.forward(self._parameter.guess)
+        shape = np.broadcast_shapes(row_shape(self.slots), guess.shape)
+        design, fixed_end = as_matrix(self.slots, shape, self._edges[-1]), self._edges[len(self._fixed)]
+        residual, solution = np.broadcast_to(guess, shape).ravel(), np.zeros(self._edges[-1])
+        # Fixed effects go first, so that group effects are left with deviations only.
+        for columns, ridge in ((slice(fixed_end), 0.0), (slice(fixed_end, None), _RIDGE)):
+            part = design[:, columns]
+            if part.shape[1]:
+                squares = part.power(2).sum(0)
+                scale = 1 / np.sqrt(squares + ridge * max(squares.sum() / max(part.count_nonzero(), 1), 1e-12))
+                solution[columns] = scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
+                residual = residual - part @ solution[columns]
+        pieces = np.split(solution, self._edges[1:-1])
+        start = {name: piece.reshape(term.shape) for (name, term), piece in zip(self._fixed.items(), pieces, strict=False)}
+        for group, piece in zip(self._groups, pieces[len(self._fixed) :], strict=True):
+            start |= group.start(piece, least_sd=self._parameter.group_sd / 4)
+        # Rounding noise from the order of the rows must not reach the chains.
+        return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
+
+    def sample(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
+        fixed = [jnp.ravel(numpyro.sample(name, constants[name].distribution())) for name in self._fixed]
+        return jnp.concatenate([*fixed, *(group.sample(constants) for group in self._groups)])
+
+    def natural(self, combined: Array) -> Array:
+        return self._parameter.link.traced_inverse(combined)
+
+    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+        variables = self._natural_scale(draws) if self._parameter.link is not IDENTITY else {}
+        variables |= {name: labelled(draws[name], term.axes) for name, term in self._fixed.items()}
+        for group in self._groups:
+            variables |= group.report(draws)
+        return variables
+
+    def _natural_scale(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+        """The population's median and mean, and the value in each cell, with covariates at their mean in the cell."""
+        name, link = self._parameter.name, self._parameter.link
+        sites = [draws[site] for site in [*self._fixed, *(group.site for group in self._groups)]]
+        coefficients = np.concatenate([x.reshape(math.prod(x.shape[:2]), -1) for x in sites], 1)
+        variables = {}
+        for suffix, (axes, design, empty) in self._cell_designs.items():
+            values = link.inverse(coefficients[:, : design.shape[1]] @ design.T) + np.where(empty, np.nan, 0)
+            per_unit = bool(self._groups) and not suffix
+            variables[name + suffix] = labelled(values.reshape(*sites[0].shape[:2], -1), axes, per_unit=per_unit)
+        intercepts_only = not any(term.variables for group in self._groups for term in group.terms)
+        if f"{name}_median" in variables and link is LOG and intercepts_only:
+            variance = xr.DataArray(sum(draws[f"sd_{g.names[0]}"] ** 2 for g in self._groups), dims=("chain", "draw"))
+            variables = {f"{name}_mean": variables[f"{name}_median"] * np.exp(variance / 2)} | variables
+        return variables
+
+    @cached_property
+    def _cell_designs(self) -> dict[str, tuple[list[Axis], sparse.csr_array, np.ndarray]]:
+        """By the suffix of the reported name: the cells' axes, their mean design rows, and which have no trials."""
+        fixed = list(self._fixed.values())
+        everything = [f for g in self._groups for f in g.factors] + [
+            v for term in [*fixed, *(t for g in self._groups for t in g.terms)] for v in term.variables
+        ]
+        wanted = {"": (everything, self.slots, self._edges[-1])}
+        if self._groups and fixed:
+            population = [v for term in fixed for v in term.variables], stack(fixed), self._edges[len(fixed)]
+            wanted = {"_median": population} | wanted
+        designs = {}
+        for suffix, (variables, slots, columns) in wanted.items():
+            factors = list({f.name: f for v in variables if (f := v if isinstance(v, Factor) else v.as_factor())}.values())
+            sizes, shape = [len(factor.levels) for factor in factors], row_shape(slots)
+            if math.prod(sizes) <= _MAX_CELLS:
+                cells = np.ravel_multi_index([f.codes for f in factors], sizes) if factors else np.zeros(1, int)
+                members = as_matrix([Slot(cells, np.ones(1))], shape, math.prod(sizes)).T
+                counts = members.sum(1)
+                design = sparse.diags_array(1 / np.maximum(counts, 1)) @ members @ as_matrix(slots, shape, columns)
+                designs[suffix] = [Axis.of(factor) for factor in factors], design, counts == 0
+        return designs

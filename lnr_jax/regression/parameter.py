@@ -1,0 +1,72 @@
+"""What a family says about a parameter that may follow a formula, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, Float
+from scipy import special
+
+from lnr_jax.data.design import Axis, Slot
+from lnr_jax.inference.model import PER_UNIT, SiteDraws
+
+PERSON = "person"  # the plate
+
+
+class Link(NamedTuple):
+    prefix: str
+    forward: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    traced_inverse: Callable[[Array], Array]
+    low: float
+    high: float
+
+
+IDENTITY = Link("", np.asarray, np.asarray, jnp.asarray, -np.inf, np.inf)
+LOG = Link("log_", np.log, np.exp, jnp.exp, 0, np.inf)
+LOGIT = Link("logit_", special.logit, special.expit, jax.nn.sigmoid, 0, 1)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    link: Link
+    guess: Float[np.ndarray, "#options #trials"]  # robust, on the natural scale
+    baseline_prior: str  # for the intercept, or the cell means that replace it, on the link's scale
+    effect_sd: float  # of the normal prior on other fixed effects
+    group_sd: float  # of the half-normal prior on group sds
+    cell_prior: str = ""  # on the natural scale
+    ceiling: Float[np.ndarray, " trials"] | None = None  # what it must stay below on each trial
+
+
+class Predictor(Protocol):
+    slots: list[Slot]
+    constants: Any  # the pytree that `sample` takes
+    start: dict[str, np.ndarray]
+    spread: dict[str, np.ndarray]
+    person_site: str | None
+    groupings: list[str]
+
+    def sample(self, constants: Any) -> Float[Array, " columns"]:
+        """Declare the NumPyro sites, and return the coefficients that `slots` index."""
+
+    def natural(self, combined: Array) -> Array:
+        """The parameter, from the design times the coefficients."""
+
+    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]: ...
+
+
+def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, per_unit: bool = False) -> xr.DataArray:
+    """Draws under the user's labels, in the order of the data."""
+    values = values.reshape(*values.shape[:2], *(len(axis.labels) for axis in axes))
+    coords: dict[str, list[str]] = {}
+    for position, axis in enumerate(axes, 2):
+        if axis.shown != axis.labels:
+            index = {label: i for i, label in enumerate(axis.labels)}
+            values = values.take([index[label] for label in axis.shown], position)
+        coords[f"{axis.dim}_2" if axis.dim in coords else axis.dim] = axis.shown
+    return xr.DataArray(values, coords, ["chain", "draw", *coords], attrs={PER_UNIT: 1} if per_unit else {})

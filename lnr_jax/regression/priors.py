@@ -1,0 +1,184 @@
+"""Priors written as text, such as `normal(0, 2)`, and the NumPyro distributions that they stand for."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro import distributions as dist
+from numpyro.distributions import constraints
+
+from lnr_jax.data.expressions import constant
+from lnr_jax.data.syntax import parse
+from lnr_jax.errors import InputError, blame, listing, nearest
+
+INF = np.inf
+_MAX_REJECTIONS = 10_000
+
+
+def _root_inverse_gamma(shape: Array, scale: Array, validate_args: bool) -> dist.Distribution:
+    variance = dist.InverseGamma(shape, scale, validate_args=validate_args)
+    return dist.TransformedDistribution(variance, dist.transforms.PowerTransform(0.5), validate_args=validate_args)
+
+
+class _Family(NamedTuple):
+    build: Callable[..., dist.Distribution]
+    arguments: tuple[str, ...]
+    low: float = -INF
+    high: float = INF
+
+
+_SIGNED = ("mean", "location", "meanlog", "low", "high")  # every other argument is positive
+_FAMILIES = {
+    "normal": _Family(dist.Normal, ("mean", "sd")),
+    "student_t": _Family(dist.StudentT, ("df", "location", "scale")),
+    "cauchy": _Family(dist.Cauchy, ("location", "scale")),
+    "half_normal": _Family(dist.HalfNormal, ("sd",), 0),
+    "half_cauchy": _Family(dist.HalfCauchy, ("scale",), 0),
+    "lognormal": _Family(dist.LogNormal, ("meanlog", "sdlog"), 0),
+    "exponential": _Family(dist.Exponential, ("rate",), 0),
+    "gamma": _Family(dist.Gamma, ("shape", "rate"), 0),
+    "inv_gamma": _Family(dist.InverseGamma, ("shape", "scale"), 0),
+    "inv_gamma_variance": _Family(_root_inverse_gamma, ("shape", "scale"), 0),
+    "beta": _Family(dist.Beta, ("a", "b"), 0, 1),
+    "uniform": _Family(dist.Uniform, ("low", "high")),
+}
+
+
+def _read(text: str, signatures: dict[str, tuple[str, ...]]) -> tuple[str, list[float]]:
+    match parse(text):
+        case ast.Name(family):
+            values = []
+        case ast.Call(ast.Name(family), arguments, []):
+            values = [constant(argument) for argument in arguments]
+        case _:
+            raise InputError(f"{text!r} is not a distribution. Write one such as normal(0, 1).")
+    if family not in signatures:
+        raise InputError(f"{family!r} is not a distribution that fits here. {nearest(family, signatures)}")
+    names = signatures[family]
+    if len(values) != len(names):
+        raise InputError(f"write {family}({', '.join(names)}), not {text!r}.")
+    for name, value in zip(names, values, strict=True):
+        if value <= 0 and name not in _SIGNED:
+            raise InputError(f"the {name} of {text!r} must be positive.")
+    return family, values
+
+
+class _Restricted(dist.Distribution):
+    """A distribution cut to fixed bounds. The lost mass is a constant, so it is left out."""
+
+    pytree_data_fields = ("base", "_support")
+
+    def __init__(self, base: dist.Distribution, support: constraints.Constraint) -> None:
+        self.base, self._support = base, support
+        super().__init__(base.batch_shape, validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        return self._support
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return self.base.log_prob(value)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        def redraw(state: tuple[int, Array]) -> tuple[int, Array]:
+            count, kept = state
+            fresh = self.base.sample(jax.random.fold_in(key, count), sample_shape)
+            return count + 1, jnp.where(jnp.isnan(kept) & self.support(fresh), fresh, kept)
+
+        empty = jnp.full(self.shape(sample_shape), jnp.nan)
+        return jax.lax.while_loop(lambda s: jnp.isnan(s[1]).any() & (s[0] < _MAX_REJECTIONS), redraw, (0, empty))[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prior:
+    """Numbers are leaves of the pytree, so new data with new default priors reuse a compiled model."""
+
+    family: str = field(metadata={"static": True})
+    arguments: list[Float[np.ndarray, "*shape"]]
+    low: Float[np.ndarray, "*shape"] | None
+    high: Float[np.ndarray, "*shape"] | None
+
+    def base(self) -> dist.Distribution:
+        """Before it is cut to the parameter's range."""
+        if self.family == "flat":
+            return dist.ImproperUniform(constraints.real, self.arguments[0].shape, (), validate_args=False)
+        return _FAMILIES[self.family].build(*self.arguments, validate_args=False)
+
+    def distribution(self) -> dist.Distribution:
+        if self.low is None:
+            return self.base()
+        support = constraints.greater_than(self.low) if self.high is None else constraints.interval(self.low, self.high)
+        return _Restricted(self.base(), support)
+
+
+def make_prior(texts: list[str], shape: tuple[int, ...], low: float = -INF, high: float | np.ndarray = INF) -> Prior:
+    """One text for each element, or one for all; `low` and `high` bound the parameter itself."""
+    signatures = {name: family.arguments for name, family in _FAMILIES.items()} | {"flat": ()}
+    read = {text: _read(text, signatures) for text in dict.fromkeys(texts)}
+    family, *others = dict.fromkeys(family for family, _ in read.values())
+    if others:
+        raise InputError(f"the elements of a parameter need one kind of prior, not {listing([family, *others])}.")
+    arguments = [np.resize(column, shape) for column in zip(*(read[text][1] for text in texts), strict=True)]
+    own = arguments if family == "uniform" else (-INF, INF) if family == "flat" else _FAMILIES[family][2:]
+    lows, highs = np.broadcast_to(np.maximum(low, own[0]), shape), np.broadcast_to(np.minimum(high, own[1]), shape)
+    if (lows >= highs).any():
+        raise InputError(f"{texts[0]} has no mass in the parameter's range, {low:g} to {np.min(high):g}.")
+    if family in ("flat", "uniform"):
+        bounded = np.isfinite(lows).all() and np.isfinite(highs).all()
+        family, arguments = ("uniform", [lows, highs]) if bounded else ("flat", [np.zeros(shape)])
+    return Prior(family, arguments, *(x if np.isfinite(x).all() else None for x in (lows, highs)))
+
+
+class PriorBook:
+    """Gives each parameter the user's prior or its default, and records which."""
+
+    def __init__(self, given: dict[str, str]) -> None:
+        self._given = given
+        self._asked: list[str] = []
+        self._used: set[str] = set()
+        self.resolved: dict[str, str] = {}
+
+    def _key(self, *names: str) -> str | None:
+        """The first of `names` that the user gave, or else the longest pattern that matches the last."""
+        exact = {key.replace(" ", ""): key for key in self._given}
+        patterns = [key for key in self._given if re.fullmatch(re.escape(key).replace(r"\*", ".*"), names[-1])]
+        found = [exact[bare] for name in names if (bare := name.replace(" ", "")) in exact]
+        found += sorted(patterns, key=len, reverse=True)
+        self._asked += names
+        self._used.update(found)
+        return found[0] if found else None
+
+    def prior(
+        self, name: str, default: str, labels: list[str], shape: tuple[int, ...],
+        low: float = -INF, high: float | np.ndarray = INF,
+    ) -> Prior:  # fmt: skip
+        key = self._key(name)
+        self.resolved[name] = self._given[key] if key else default
+        texts = [self.resolved[name]]
+        if any(given.startswith(f"{name}[") for given in self._given):
+            keys = {element: self._key(element, name) for element in (f"{name}[{label}]" for label in labels)}
+            self.resolved |= {element: self._given[own] for element, own in keys.items() if own and own != key}
+            texts = [self.resolved.get(element, texts[0]) for element in keys]
+            key = next((own for own in keys.values() if own != key), key)
+        with blame("model", "priors", key or name):
+            return make_prior(texts, shape, low, high)
+
+    def concentration(self, name: str, default: str) -> float:
+        """Of a correlation matrix's LKJ prior."""
+        key = self._key(name)
+        self.resolved[name] = self._given[key] if key else default
+        with blame("model", "priors", key or name):
+            return _read(self.resolved[name], {"lkj": ("eta",)})[1][0]
+
+    def refuse_unused(self) -> None:
+        for key in self._given:
+            if key not in self._used:
+                advice = f"{nearest(key, self._asked)} Priors can be set for: {listing(self.resolved, 40)}."
+                raise InputError(f"the model has no such parameter. {advice}", ("model", "priors", key))

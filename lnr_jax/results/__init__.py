@@ -1,0 +1,1 @@
+"""The fit, its folder and its report."""

@@ -1,0 +1,1 @@
+"""Configs, the Python entry points and the command line."""
