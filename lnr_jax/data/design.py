@@ -160,7 +160,9 @@ class Variables:
             self.coding.setdefault(factor.name, description)
             return Axis.of(factor), [Slot(factor.codes, np.ones((1, 1)))]
         if len(factor.levels) < 2:
-            raise InputError(f"{factor.name} is {factor.levels[0]!r} on every row, so it can have no effect. Remove it.")
+            raise InputError(
+                f"{factor.name} is {factor.levels[0]!r} on every row, so it can have no effect. Remove it."
+            )
         key = next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
         with blame("model", "contrasts", key or ""):
             labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
@@ -194,7 +196,9 @@ def _contrast_matrix(levels: list[str], contrast: Contrast) -> tuple[list[str], 
         return list(contrast), sparse.csr_array(matrix), f"contrasts {listing(contrast)}"
     kind, _, argument = contrast.partition("(")
     if kind not in ("treatment", "sum"):
-        raise InputError(f"there is no contrast {kind!r}. Write treatment, sum, or either with a level: treatment(easy).")
+        raise InputError(
+            f"there is no contrast {kind!r}. Write treatment, sum, or either with a level: treatment(easy)."
+        )
     omitted = position(argument.removesuffix(")").strip("'\"")) if argument else {"treatment": 0, "sum": -1}[kind]
     kept = np.delete(np.arange(len(levels)), omitted)
     codes = sparse.eye_array(len(levels), format="csc")[:, kept].tolil()

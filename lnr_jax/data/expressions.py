@@ -58,7 +58,9 @@ def _value(node: ast.expr, table: Table) -> Any:
         case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
             return _ARITHMETIC[type(sign)](evaluate(operand, table))
         case ast.BoolOp(both, parts):
-            return reduce(np.logical_and if isinstance(both, ast.And) else np.logical_or, (_holds(p, table) for p in parts))
+            return reduce(
+                np.logical_and if isinstance(both, ast.And) else np.logical_or, (_holds(p, table) for p in parts)
+            )
         case ast.Compare(first, ops, others):
             pairs = zip([first, *others], ops, others, strict=False)
             return reduce(np.logical_and, (_compare(*pair, table) for pair in pairs))
@@ -68,7 +70,9 @@ def _value(node: ast.expr, table: Table) -> Any:
             return _FUNCTIONS[function](evaluate(argument, table))
         case ast.Call(ast.Name(function)) if function not in (known := [*_FUNCTIONS, "missing"]):
             raise InputError(f"there is no function {function!r}. {nearest(function, known)}")
-    raise InputError(f"{ast.unparse(node)!r} is not allowed here. Use columns, numbers, arithmetic, comparisons, and, or, not.")
+    raise InputError(
+        f"{ast.unparse(node)!r} is not allowed here. Use columns, numbers, arithmetic, comparisons, and, or, not."
+    )
 
 
 def _holds(node: ast.expr, table: Table) -> Bool[np.ndarray, " rows"]:

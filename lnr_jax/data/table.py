@@ -95,6 +95,10 @@ class Table:
         self.left_out[reason] = self.left_out.get(reason, 0) + int(rows.sum())
         self.frame = self.frame[~rows]
 
+    def audit(self) -> list[str]:
+        lines = [f"Left out {count:,} row{'s' * (count != 1)}: {reason}" for reason, count in self.left_out.items()]
+        return [f"Using {len(self):,} rows of {self.source}", *lines]
+
     def find(self, name: str) -> str | None:
         """The header that `name` refers to; letter case matters only where it tells two columns apart."""
         headers = list(self.frame.columns)

@@ -5,7 +5,7 @@ hot path neither gathers nor scatters per trial unless every trial is a cell of 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -67,6 +67,10 @@ class Tiles:
         trial, filled = np.tile(order[starts], (width, 1)), np.zeros((width, starts.sum()), bool)
         trial[place], filled[place] = order, True
         return cls(trial, filled)
+
+    def unpack(self, values: Float[Any, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
+        """Back in the order of the rows."""
+        return np.broadcast_to(values, self.trial.shape)[self.filled][np.argsort(self.trial[self.filled])]
 
     def pack(self, slots: list[Slot], dtype: type) -> PackedDesign:
         def spread(array: np.ndarray, trials: np.ndarray) -> np.ndarray:

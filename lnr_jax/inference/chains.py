@@ -1,13 +1,29 @@
 """Running a one-chain kernel for many chains: a thread a core, or one batch on a GPU."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from lnr_jax.inference.options import Inference
-from lnr_jax.inference.runtime import Runtime
+from lnr_jax.inference.runtime import Runtime, vectorised
+from lnr_jax.numerics.arrow import Values
+
+
+Positions = Float[np.ndarray, "chain draw size"]
+
+
+class Stats(NamedTuple):
+    """What a kernel says of each transition, named as ArviZ expects."""
+
+    acceptance_rate: Float[Values, "*draws"]
+    diverging: Bool[Values, "*draws"]
+    n_steps: Int[Values, "*draws"]
+    step_size: Float[Values, "*draws"]
+    energy: Float[Values, "*draws"]
+    lp: Float[Values, "*draws"]
 
 
 def _stack(trees: list[Any], join: Callable = np.stack) -> Any:
@@ -21,9 +37,11 @@ def concatenate_draws(histories: list[Any]) -> Any:
 class Chains:
     """`kernel(state, plan, *common)` returns the next state and a history whose first axis is iterations."""
 
-    def __init__(self, runtime: Runtime, options: Inference, kernel: Callable, *example: Any, plan_axes: Any = 0) -> None:
+    def __init__(
+        self, runtime: Runtime, options: Inference, kernel: Callable, *example: Any, plan_axes: Any = 0
+    ) -> None:
         self._runtime, self._plan_axes = runtime, plan_axes
-        self._vectorised = jax.default_backend() != "cpu" if options.vectorise_chains is None else options.vectorise_chains
+        self._vectorised = vectorised(options)
         state, plan, *common = example
         if self._vectorised:
             kernel = jax.vmap(kernel, (0, plan_axes, *[None] * len(common)))

@@ -69,5 +69,9 @@ def diagnose(draws: Draws) -> dict[str, PerParameter]:
             _ess((halves <= ordered[:, int(share * (ordered.shape[1] - 1)), None, None]).astype(draws.dtype))
             for share in (0.05, 0.95)
         ]
-        found = {"ess_bulk": _ess(scores), "ess_tail": np.minimum(*tails), "r_hat": np.maximum(_r_hat(scores), _r_hat(folded))}
+        found = {
+            "ess_bulk": _ess(scores),
+            "ess_tail": np.minimum(*tails),
+            "r_hat": np.maximum(_r_hat(scores), _r_hat(folded)),
+        }
     return {name: np.where(ordered[:, 0] < ordered[:, -1], values, np.nan) for name, values in found.items()}

@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
@@ -57,7 +58,7 @@ def transport(
     if isinstance(base, dist.Normal):
         sd = jnp.broadcast_to(base.scale, fn.shape()).reshape(z.shape)
         information = jnp.diagonal(precision, axis1=1, axis2=2)
-        shrink = (1 + sd * sd * information) ** -0.5
+        shrink = lax.rsqrt(1 + sd * sd * information)
         centre = shrink * shrink * sd * (slope + information * (anchor - loc))
         standard = centre + shrink * z
         conditional = Conditional(loc + sd * standard, loc + sd * centre, (sd * shrink)[..., None] * identity)

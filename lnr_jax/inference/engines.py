@@ -3,16 +3,37 @@
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
-from lnr_jax.inference.runtime import start_runtime
-from lnr_jax.inference.sampling import Outcome, sample
+from lnr_jax.inference.runtime import start_runtime, vectorised
+from lnr_jax.inference.sampling import Outcome, Sampler, sample
 from lnr_jax.inference.target import Target
-from lnr_jax.inference.whitened import WhitenedSampler
+
+
+def choose_method(model: Model, options: Inference) -> str:
+    """NUTS copes with unknown geometry; fixed-length HMC is cheaper where whitening works, and keeps lock step."""
+    if options.method != "auto":
+        return options.method
+    return "hmc" if model.whitens_well or vectorised(options) else "nuts"
 
 
 def run_engine(model: Model, options: Inference, progress: Progress) -> Outcome:
-    method = "hmc" if options.method == "auto" else options.method
-    with start_runtime() as runtime:
+    method = choose_method(model, options)
+    with start_runtime(options.chains) as runtime:
         with progress.phase("compile"):
             target = Target(model, runtime)
-            sampler = WhitenedSampler(target, options, method)
-        return sample(sampler, method, target, options, progress)
+            # Imported here, while the gradient compiles in the background.
+            from lnr_jax.inference.stock import StockSampler
+            from lnr_jax.inference.variational import Variational
+            from lnr_jax.inference.whitened import WhitenedSampler
+
+            engine: Variational | Sampler
+            if method == "variational":
+                engine = Variational(target, options)
+            else:
+                engine = (
+                    StockSampler(target, options) if method == "numpyro" else WhitenedSampler(target, options, method)
+                )
+        return (
+            engine.fit(progress)
+            if isinstance(engine, Variational)
+            else sample(engine, method, target, options, progress)
+        )

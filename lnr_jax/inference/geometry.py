@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
         return value, self.root.transpose_times(gradient.astype(self.root.blocks.dtype)).astype(value.dtype)
 
 
-def fit_stand_ins(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
+def _fit_stand_ins(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
     """Levels are independent given the rest, so one pair of gradients gives a column for all of them."""
     here, fitted = target.probe(position, stand_ins), {}
     for name, (value, _, root) in here.conditionals.items():
@@ -73,31 +73,37 @@ def translate(target: Target, position: Position, old: StandIns, new: StandIns) 
     return _reach(target, position, effects, new)
 
 
-def rewhiten(target: Target, geometry: Geometry, points: list[Position], floor: float) -> Geometry:
-    """Correct the root by the mean curvature at `points`. No direction widens by more than 1 / sqrt(floor)."""
+def _rewhiten(target: Target, geometry: Geometry, position: Position, floor: float) -> Geometry:
+    """Correct the root by the curvature at `position`. No direction widens by more than 1 / sqrt(floor)."""
     stand_ins, root = geometry
     partition = target.partition
-    shared, loose, block, people = partition
+    shared, loose, people, block = partition
 
     def response(direction: Position) -> Position:
         step = root.times(direction)
-        changes = [target.probe(p - step, stand_ins).gradient - target.probe(p + step, stand_ins).gradient for p in points]
-        usable = [change for change in changes if np.isfinite(change).all()]
+        change = target.probe(position - step, stand_ins).gradient - target.probe(position + step, stand_ins).gradient
         # A step that leaves the support was too long, which is what a high curvature says.
-        return root.transpose_times(np.mean(usable, 0) / 2) if usable else 16 * direction
+        return root.transpose_times(change / 2) if np.isfinite(change).all() else 16 * direction
 
     # People are independent, so one step along the same row of every block gives that column of them all.
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_LOOSE_PROBES * bool(loose), loose))
     nothing = partition.split(np.zeros(partition.size))
     directions = [
         *(join(row, *nothing[1:]) for row in np.eye(shared)),
-        *(join(*nothing[:2], np.repeat(row, people)) for row in np.eye(block)),
+        *(join(*nothing[:2], np.tile(row, people)) for row in np.eye(block)),
         *(join(nothing[0], row, nothing[2]) for row in signs),
     ]
     border, diagonal, blocks = partition.split(np.array(target.runtime.map(response, directions)))
     loose_curvature = (diagonal[shared + block :] * signs).sum(0) / _LOOSE_PROBES
-    curvature = Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block])
+    curvature = Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block].swapaxes(0, 1))
     return Geometry(stand_ins, root.compose(curvature.inverse_root(floor)))
+
+
+def refresh(target: Target, geometry: Geometry, position: Position, floor: float = 0.25) -> tuple[Position, Geometry]:
+    """A geometry fitted at `position`, and that position in it."""
+    stand_ins = _fit_stand_ins(target, position, geometry.stand_ins)
+    position = translate(target, position, geometry.stand_ins, stand_ins)
+    return position, _rewhiten(target, Geometry(stand_ins, geometry.root), position, floor)
 
 
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
@@ -129,9 +135,7 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
     for done in range(_MODE_ROUNDS):
-        stand_ins = fit_stand_ins(target, position, geometry.stand_ins)
-        position = translate(target, position, geometry.stand_ins, stand_ins)
-        geometry = rewhiten(target, Geometry(stand_ins, geometry.root), [position], floor=0.05)
+        position, geometry = refresh(target, geometry, position, floor=0.05)
         position, gain = _climb(target, geometry, position)
         if done >= 2 and gain < 1:
             break

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from blackjax.mcmc import hmc, nuts
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from lnr_jax.inference.chains import Stats
 from lnr_jax.inference.geometry import Geometry
 from lnr_jax.inference.target import Target, with_gradient
 from lnr_jax.numerics.arrow import Values, join
@@ -15,11 +16,6 @@ from lnr_jax.numerics.arrow import Values, join
 _MAX_DOUBLINGS = 8
 _JUMPS = 2
 _JUMP_RANGE = (1.5, 12.0)  # in conditional sds
-
-
-class Chain(NamedTuple):
-    centre: Float[Values, " size"]
-    state: hmc.HMCState  # whitened, relative to the centre
 
 
 class Plan(NamedTuple):
@@ -30,15 +26,14 @@ class Plan(NamedTuple):
     steps: Int[Values, ""]
 
 
-class Stats(NamedTuple):
-    """Named as ArviZ expects."""
+class History(NamedTuple):
+    positions: Float[Values, "*draws size"]
+    stats: Stats
+    whitened: hmc.HMCState
 
-    acceptance_rate: Float[Values, "*draws"]
-    diverging: Bool[Values, "*draws"]
-    n_steps: Int[Values, "*draws"]
-    step_size: Float[Values, "*draws"]
-    energy: Float[Values, "*draws"]
-    lp: Float[Values, "*draws"]
+
+def has_jumps(target: Target) -> bool:
+    return target.model.multimodal in target.layout.columns
 
 
 def jump(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Any) -> Array:
@@ -46,22 +41,22 @@ def jump(key: Array, target: Target, geometry: Geometry, centre: Array, whitened
 
     A person's multimodal coordinate leaps by several sds, and the rest of the block follows it along the ridge.
     """
-    rows, people = target.layout.rows[target.model.multimodal or ""], target.partition.people
+    columns, people = target.layout.columns[target.model.multimodal or ""], target.partition.people
     shared, loose, blocks = target.partition.split(whitened)
     pick, length, sign, threshold = jax.random.uniform(key, (4, _JUMPS + 1, people))
     low, high = _JUMP_RANGE
     # The first leap has no length: it evaluates the current point without a second copy of the density.
     leaps = (jnp.sign(sign - 0.5) * low * (high / low) ** length).at[0].set(0)
-    choices = rows.start + (pick[:, 0] * (rows.stop - rows.start)).astype(int)
+    choices = columns.start + (pick[:, 0] * (columns.stop - columns.start)).astype(int)
 
     def attempt(current: tuple[Array, Array], proposal: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (blocks, log_density), (row, leap, uniform) = current, proposal
-        ridge = geometry.root.blocks[:, row]
-        moved = blocks + leap * ridge / jnp.linalg.norm(ridge, axis=0)
+        (blocks, log_density), (column, leap, uniform) = current, proposal
+        ridge = geometry.root.blocks[:, :, column]
+        moved = blocks + ridge * (leap / jnp.linalg.norm(ridge, axis=1))[:, None]
         position = geometry.position(centre, join(shared, loose, moved))
         proposed = target.evaluate(position, geometry.stand_ins, data).by_person
         accept = jnp.log(uniform) < proposed - log_density
-        return (jnp.where(accept, moved, blocks), jnp.where(accept, proposed, log_density)), None
+        return (jnp.where(accept[:, None], moved, blocks), jnp.where(accept, proposed, log_density)), None
 
     (blocks, _), _ = jax.lax.scan(attempt, (blocks, jnp.full(people, -jnp.inf)), (choices, leaps, threshold))
     return join(shared, loose, blocks)
@@ -70,24 +65,25 @@ def jump(key: Array, target: Target, geometry: Geometry, centre: Array, whitened
 def build_kernel(target: Target, method: str) -> Callable:
     """A function that takes one chain through a batch of plans, returning its positions and statistics."""
 
-    def run(chain: Chain, plans: Plan, geometry: Geometry, data: Any) -> tuple[Chain, tuple[Array, Stats]]:
-        log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, chain.centre, whitened, data))
+    def run(
+        state: hmc.HMCState, plans: Plan, centre: Array, geometry: Geometry, data: Any
+    ) -> tuple[hmc.HMCState, History]:
+        log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, centre, whitened, data))
         unit = jnp.ones(target.partition.size)
 
-        def transition(state: hmc.HMCState, plan: Plan) -> tuple[hmc.HMCState, tuple[Array, Stats]]:
+        def transition(state: hmc.HMCState, plan: Plan) -> tuple[hmc.HMCState, History]:
             key = jax.random.wrap_key_data(plan.key, impl="threefry2x32")
-            if target.model.multimodal in target.layout.rows:
+            if has_jumps(target):
                 key, jump_key = jax.random.split(key)
-                state = hmc.init(jump(jump_key, target, geometry, chain.centre, state.position, data), log_density)
+                state = hmc.init(jump(jump_key, target, geometry, centre, state.position, data), log_density)
             if method == "nuts":
                 state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
             else:
                 state, info = hmc.build_kernel()(key, state, log_density, plan.step_size, unit, plan.steps)
             steps = info.num_integration_steps
             stats = Stats(info.acceptance_rate, info.is_divergent, steps, plan.step_size, info.energy, state.logdensity)
-            return state, (geometry.position(chain.centre, state.position), stats)
+            return state, History(geometry.position(centre, state.position), stats, state)
 
-        state, history = jax.lax.scan(transition, chain.state, plans)
-        return Chain(chain.centre, state), history
+        return jax.lax.scan(transition, state, plans)
 
     return run

@@ -31,6 +31,8 @@ class Model:
     """A site in the plate that may have several modes a person. The likelihood must use `factor_by_person`."""
     report: Callable[[SiteDraws], xr.Dataset] | None = None
     """Site values to the labelled variables that users see. Default: the sites themselves."""
+    whitens_well: bool = False
+    """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
 
 
 def factor_by_person(name: str, log_terms: Float[Array, " terms"], person: Int[Array, " terms"]) -> None:

@@ -31,7 +31,12 @@ class Progress:
     @contextmanager
     def phase(self, name: str, total: int | None = None, completed: int = 0) -> Iterator[None]:
         console, began = self._console, time.perf_counter()
-        columns = (bars.TextColumn(_TITLES[name]), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn())
+        columns = (
+            bars.TextColumn(_TITLES[name]),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+        )
         live = not console.quiet and (console.is_terminal or console.is_jupyter)
         self._bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) if live else None
         if self._bar is not None:

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 from threadpoolctl import threadpool_limits
 
+from lnr_jax.inference.options import Inference
+
 
 @contextmanager
 def full_precision() -> Iterator[None]:
@@ -21,11 +23,20 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def vectorised(options: Inference) -> bool:
+    return jax.default_backend() != "cpu" if options.vectorise_chains is None else options.vectorise_chains
+
+
 class Runtime:
     """Threads for one fit. Compiled functions and NumPy release the interpreter's lock, so they run in parallel."""
 
-    def __init__(self, workers: ThreadPoolExecutor, compilers: ThreadPoolExecutor) -> None:
+    def __init__(self, workers: ThreadPoolExecutor, compilers: ThreadPoolExecutor, chains: int) -> None:
         self._workers, self._compilers = workers, compilers
+        self._options: dict[str, Any] = {}
+        if jax.default_backend() == "cpu":
+            self._options["xla_cpu_prefer_vector_width"] = 512
+            if chains >= cores():  # with every core busy, splitting an operation only adds hand-overs
+                self._options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(self._workers.map(full_precision()(function), items))
@@ -33,18 +44,17 @@ class Runtime:
     def compile(self, function: Callable, *example: Any) -> Callable:
         """Trace now, since NumPyro's handlers are not thread-safe, and wait for the compiler at the first call."""
         lowered = jax.jit(function).lower(*example)
-        options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
-        future = self._compilers.submit(full_precision()(lowered.compile), options)
+        future = self._compilers.submit(full_precision()(lowered.compile), self._options)
         return lambda *arguments: future.result()(*arguments)
 
 
 @contextmanager
-def start_runtime() -> Iterator[Runtime]:
+def start_runtime(chains: int) -> Iterator[Runtime]:
     workers, compilers = ThreadPoolExecutor(cores()), ThreadPoolExecutor(3)
     try:
         # BLAS threads spin between the small products made here, and would starve the chains.
         with full_precision(), threadpool_limits(1, "blas"):
-            yield Runtime(workers, compilers)
+            yield Runtime(workers, compilers, chains)
     finally:
         for pool in (workers, compilers):
             pool.shutdown(cancel_futures=True)

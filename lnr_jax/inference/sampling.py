@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lnr_jax.inference.chains import concatenate_draws
-from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, Verdict, judge
+from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
+from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, Verdict, judge
 from lnr_jax.inference.geometry import Geometry
-from lnr_jax.inference.kernels import Stats
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
@@ -29,10 +28,11 @@ class Sampler(Protocol):
 
     def warm_up(self, progress: Progress) -> None: ...
 
-    def advance(self, iterations: int) -> tuple[np.ndarray, Stats]:
+    def advance(self, iterations: int) -> tuple[Positions, Stats]:
         """At least this many positions a chain, with their statistics."""
 
-    def step_more_carefully(self) -> None: ...
+    def adjust(self, efficiency: float, diverging: bool) -> None:
+        """Told after a failed check: the least ESS a draw, and whether too many recent transitions diverged."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,11 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
             posterior, stats = store.gather()
             summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
             verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
-        if verdict.converged or goal == budget or options.chains < 4:
+        if verdict.converged or goal == budget or options.chains < MIN_CHAINS:
             break
         progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
-        if stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2:
-            sampler.step_more_carefully()
+        efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size
+        sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)
         goal = min(budget, _ROUND * math.ceil(GROWTH * goal / _ROUND))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
     kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in stats._asdict().items()}

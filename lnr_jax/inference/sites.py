@@ -57,7 +57,9 @@ class Survey(Messenger):
         name = message.get("name")
         if message["type"] == "deterministic":
             self.plates[name] = {}
-        if message["type"] == "param" or (message["type"] == "plate" and message["args"][1] not in (None, message["args"][0])):
+        if message["type"] == "param" or (
+            message["type"] == "plate" and message["args"][1] not in (None, message["args"][0])
+        ):
             raise InputError(f"{name!r} is a param site or a subsampled plate, which the engines cannot sample.")
         if not is_latent(message):
             return
@@ -82,40 +84,40 @@ class Layout:
     def __init__(self, sites: dict[str, Site]) -> None:
         self.sites = sites
         people = next((site.shape[site.person_axis] for site in sites.values() if site.person_axis is not None), 0)
-        self.rows: dict[str, slice] = {}  # of the blocks
+        self.columns: dict[str, slice] = {}  # of the blocks
         shared: list[str] = []
         block = border = 0
         by_size = sorted(sites.items(), key=lambda item: item[1].size)
         for name, site in by_size:
             if site.person_axis is not None and block + site.size // people <= MAX_BLOCK:
-                self.rows[name] = slice(block, block := block + site.size // people)
+                self.columns[name] = slice(block, block := block + site.size // people)
         room = min(MAX_SHARED, max(50, MAX_COUPLING // max(1, block * people)))
         for name, site in by_size:
             if site.person_axis is None and border + site.size <= room:
                 shared.append(name)
                 border += site.size
-        loose = [name for name in sites if name not in shared and name not in self.rows]
-        self.order = [*shared, *loose, *self.rows]
-        self.partition = Partition(border, sum(sites[name].size for name in loose), block, people)
+        loose = [name for name in sites if name not in shared and name not in self.columns]
+        self._flat = [*shared, *loose]
+        self.partition = Partition(border, sum(sites[name].size for name in loose), people, block)
 
     def pack(self, values: dict[str, np.ndarray]) -> Float[np.ndarray, " size"]:
-        def flat(name: str) -> np.ndarray:
-            site = self.sites[name]
-            value = np.reshape(values[name], site.shape)
-            return (value if site.person_axis is None else np.moveaxis(value, site.person_axis, -1)).ravel()
-
-        return np.concatenate([flat(name) for name in self.order])
+        people = self.partition.people
+        blocks = np.empty((people, self.partition.block))
+        for name, columns in self.columns.items():
+            value = np.reshape(values[name], self.sites[name].shape)
+            blocks[:, columns] = np.moveaxis(value, self.sites[name].person_axis or 0, 0).reshape(people, -1)
+        return np.concatenate([*(np.ravel(values[name]) for name in self._flat), blocks.ravel()])
 
     def unpack(self, vector: Float[Values, " size"]) -> dict[str, Values]:
         xp = vector.__array_namespace__()
-        edges = np.cumsum([self.sites[name].size for name in self.order])[:-1]
-        values = {}
-        for name, piece in zip(self.order, xp.split(vector, edges), strict=True):
-            shape, axis = self.sites[name].shape, self.sites[name].person_axis
-            if axis is None:
-                values[name] = piece.reshape(shape)
-            else:
-                values[name] = xp.moveaxis(piece.reshape(*shape[:axis], *shape[axis + 1 :], shape[axis]), -1, axis)
+        *pieces, blocks = xp.split(vector, np.cumsum([self.sites[name].size for name in self._flat], dtype=int))
+        values = {name: piece.reshape(self.sites[name].shape) for name, piece in zip(self._flat, pieces, strict=True)}
+        if self.columns:
+            edges = [columns.start for columns in self.columns.values()][1:]
+            pieces = xp.split(blocks.reshape(self.partition.people, -1), edges, axis=1)
+            for name, piece in zip(self.columns, pieces, strict=True):
+                shape, axis = self.sites[name].shape, self.sites[name].person_axis or 0
+                values[name] = xp.moveaxis(piece.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
         return values
 
 

@@ -122,7 +122,9 @@ class Target:
         """For use inside compiled kernels."""
         return self._evaluate(position, self._zeros(), stand_ins, data)[1]
 
-    def value_and_gradient(self, position: Float[Array, " size"], stand_ins: StandIns, data: Any) -> tuple[Array, Array]:
+    def value_and_gradient(
+        self, position: Float[Array, " size"], stand_ins: StandIns, data: Any
+    ) -> tuple[Array, Array]:
         """For use inside compiled kernels."""
         return self._probe(position, self._zeros(), stand_ins, data)[:2]
 

@@ -16,17 +16,17 @@ Values = Any  # a NumPy array on the host, or a JAX array inside a compiled kern
 class Partition(NamedTuple):
     shared: int
     loose: int
-    block: int
     people: int
+    block: int
 
     @property
     def size(self) -> int:
         return self.shared + self.loose + self.block * self.people
 
     def split(self, vector: Float[Values, "*batch size"]) -> tuple[Values, Values, Values]:
-        """The three parts of the last axis, with the blocks as (block, people)."""
+        """The three parts of the last axis, with the blocks as (people, block)."""
         edge = self.shared + self.loose
-        blocks = vector[..., edge:].reshape(*vector.shape[:-1], self.block, self.people)
+        blocks = vector[..., edge:].reshape(*vector.shape[:-1], self.people, self.block)
         return vector[..., : self.shared], vector[..., self.shared : edge], blocks
 
 
@@ -37,54 +37,63 @@ def join(shared: Values, loose: Values, blocks: Values) -> Float[Values, " size"
 class Arrow(NamedTuple):
     """The matrix [[shared, 0, 0], [0, diag(loose), 0], [coupling, 0, blocks]], or that half of a symmetric one.
 
-    Columns come first and people last, so that products vectorise over people.
+    Every part is stored transposed, columns first.
     """
 
     shared: Float[Values, "shared shared"]
     loose: Float[Values, " loose"]
-    coupling: Float[Values, "shared block people"]
-    blocks: Float[Values, "block block people"]
+    coupling: Float[Values, "shared people block"]
+    blocks: Float[Values, "people block block"]
 
     @classmethod
     def diagonal(cls, partition: Partition, values: Float[np.ndarray, " size"]) -> Self:
         shared, loose, blocks = partition.split(values)
         coupling = np.zeros((partition.shared, *blocks.shape))
-        return cls(np.diag(shared), loose, coupling, np.eye(partition.block)[..., None] * blocks)
+        return cls(np.diag(shared), loose, coupling, np.eye(partition.block) * blocks[:, None])
 
     @property
     def partition(self) -> Partition:
-        shared, block, people = self.coupling.shape
-        return Partition(shared, len(self.loose), block, people)
+        shared, people, block = self.coupling.shape
+        return Partition(shared, len(self.loose), people, block)
 
     def _flat_coupling(self) -> Values:
-        shared, block, people = self.coupling.shape
-        return self.coupling.reshape(shared, block * people)
+        shared, people, block = self.coupling.shape
+        return self.coupling.reshape(shared, people * block)
 
     def times(self, vector: Float[Values, " size"]) -> Float[Values, " size"]:
         shared, loose, blocks = self.partition.split(vector)
-        own = (blocks[:, None] * self.blocks).sum(0)
-        return join(shared @ self.shared, loose * self.loose, own.reshape(-1) + shared @ self._flat_coupling())
+        own = (blocks[:, None] @ self.blocks).reshape(-1)
+        return join(shared @ self.shared, loose * self.loose, own + shared @ self._flat_coupling())
 
     def transpose_times(self, vector: Float[Values, " size"]) -> Float[Values, " size"]:
         shared, loose, blocks = self.partition.split(vector)
         border = self.shared @ shared + self._flat_coupling() @ blocks.reshape(-1)
-        return join(border, loose * self.loose, (self.blocks * blocks).sum(-2))
+        return join(border, loose * self.loose, self.blocks @ blocks[..., None])
+
+    def solve(self, vector: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
+        shared, loose, blocks = self.partition.split(vector)
+        shared = np.linalg.solve(self.shared.T, shared)
+        rest = blocks - np.tensordot(shared, self.coupling, 1)
+        return join(shared, loose / self.loose, np.linalg.solve(self.blocks.mT, rest[..., None]))
 
     def compose(self, inner: Self) -> Self:
         """The product self @ inner."""
-        own = self.blocks.transpose(2, 0, 1)
-        through_shared = (inner.shared @ self._flat_coupling()).reshape(self.coupling.shape)
-        through_blocks = (inner.coupling.transpose(2, 0, 1) @ own).transpose(1, 2, 0)
-        blocks = (inner.blocks.transpose(2, 0, 1) @ own).transpose(1, 2, 0)
-        return type(self)(inner.shared @ self.shared, inner.loose * self.loose, through_shared + through_blocks, blocks)
+        coupling = np.tensordot(inner.shared, self.coupling, 1) + _through(inner.coupling, self.blocks)
+        return type(self)(inner.shared @ self.shared, inner.loose * self.loose, coupling, inner.blocks @ self.blocks)
 
     def inverse_root(self, floor: float) -> Self:
         """A root R with R @ R.T the inverse of this symmetric matrix, whose eigenvalues are kept above `floor`."""
-        blocks = _inverse_root(self.blocks.transpose(2, 0, 1), floor)
-        half = self.coupling.transpose(2, 0, 1) @ blocks
-        shared = _inverse_root(self.shared - np.tensordot(half, half, ((0, 2), (0, 2))), floor)
-        coupling = -np.tensordot(shared, (half @ blocks).transpose(1, 2, 0), 1)
-        return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks.transpose(1, 2, 0))
+        blocks = _inverse_root(self.blocks, floor)
+        half = _through(self.coupling, blocks)
+        shared = _inverse_root(self.shared - np.tensordot(half, half, ((1, 2), (1, 2))), floor)
+        coupling = -np.tensordot(shared, _through(half, blocks), 1)
+        return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks)
+
+
+def _through(
+    coupling: Float[np.ndarray, "shared people block"], blocks: Float[np.ndarray, "people block block"]
+) -> Float[np.ndarray, "shared people block"]:
+    return (coupling.swapaxes(0, 1) @ blocks).swapaxes(0, 1)
 
 
 def _inverse_root(matrix: Float[np.ndarray, "*batch n n"], floor: float) -> Float[np.ndarray, "*batch n n"]:

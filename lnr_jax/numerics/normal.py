@@ -39,7 +39,7 @@ def _excess_polynomial(bits: int) -> list[float]:
 def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     """Log-survival, hazard and hazard - z, from one exp, one log and one polynomial."""
     upper = z >= 0
-    x = jnp.abs(z)
+    x = jnp.minimum(jnp.abs(z), jnp.finfo(z.dtype).max ** 0.5 / 2)
     reciprocal = 1 / (x + _PIVOT)
     mapped = 1 - 2 * _PIVOT * reciprocal
     polynomial = jnp.zeros_like(z)
@@ -50,11 +50,12 @@ def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
     odds = density / (hazard - density)  # of lying beyond x
     log_term = jnp.log1p(jnp.where(upper, SQRT_2PI * hazard - 1, odds))
-    lower_hazard = density * (1 + odds)
+    # Ending in a division, which XLA will not repeat, keeps the polynomial from being fused into every consumer.
+    value = jnp.where(upper, hazard, density * hazard) / jnp.where(upper, 1, hazard - density)
     return (
-        jnp.where(upper, -0.5 * x * x, 0) - log_term,
-        jnp.where(upper, hazard, lower_hazard),
-        jnp.where(upper, excess, lower_hazard + jnp.minimum(x, jnp.finfo(z.dtype).max)),
+        jnp.where(upper, -0.5 * z * z, 0) - log_term,
+        value,
+        jnp.where(upper, excess, value + x),
     )
 
 

@@ -10,10 +10,11 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 
+from lnr_jax.data.design import Axis
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import PackedDesign, Tiles
-from lnr_jax.errors import InputError, blame
+from lnr_jax.errors import InputError, blame, listing
 from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
 from lnr_jax.race import density
 from lnr_jax.race.options import Race
@@ -75,8 +76,13 @@ def _parameters(model: Race, trials: Trials) -> dict[str, tuple[Parameter, str]]
     sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
     parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
     if has_shift:
-        onset = Parameter("shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)")
-        parameters["shift"] = onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt), model.shift or ""
+        onset = Parameter(
+            "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
+        )
+        parameters["shift"] = (
+            onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt),
+            model.shift or "",
+        )
     if model.contaminants:
         rate = Parameter("contaminant_rate", LOGIT, np.full(1, 0.01), "normal(-5, 1.5)", 1, 1.5, "beta(1, 50)")
         parameters["contaminant_rate"] = rate, model.contaminants.rate or ""
@@ -89,9 +95,11 @@ class RaceModel:
         self.options = options = _with_default_formulas(options, trials)
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
         self.predictors: dict[str, Predictor] = {}
+        self.formulas: dict[str, str] = {}
         for name, (parameter, formula) in _parameters(options, trials).items():
             with blame("model", *_OPTION_OF.get(name, (name,))):
                 self.predictors[name] = predictor = build_predictor(parameter, formula, variables, book)
+                self.formulas[name] = formula
                 varies = any(x.ndim > 1 and len(x) > 1 for slot in predictor.slots for x in slot)
                 if varies and name not in ("mu", "sigma"):
                     raise InputError(f"a trial has one {name}, so it cannot depend on the accumulator or on match.")
@@ -144,6 +152,23 @@ class RaceModel:
         variables = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
         return xr.Dataset(dict(sorted(variables.items(), key=lambda item: bool(item[1].attrs))))
 
+    def audit(self) -> list[str]:
+        trials, counts = self.trials, np.bincount(self.trials.person.codes)
+        chosen = np.bincount(trials.response, minlength=len(trials.accumulators))
+        return [
+            f"People ({trials.person.name}): {len(counts):,}, with {counts.min():,} to {counts.max():,} trials each",
+            f"Responses: {listing(f'{name} {n:,}' for name, n in zip(trials.accumulators, chosen, strict=True))}",
+            f"Times: {trials.rt.min():.3f} to {trials.rt.max():.3f} s, median {np.median(trials.rt):.3f} s",
+            *(f"Predictor {name}: {coding}" for name, coding in self.coding.items()),
+        ]
+
+    @property
+    def groupings(self) -> dict[str, str]:
+        """The dimensions that get a table of their own, by its title."""
+        person = Axis.of(self.trials.person).dim
+        dims = [dim for predictor in self.predictors.values() for dim in predictor.groupings]
+        return {"person" if dim == person else dim: dim for dim in dims}
+
     @property
     def model(self) -> Model:
         predictors, shift = self.predictors.values(), self.predictors.get("shift")
@@ -155,4 +180,5 @@ class RaceModel:
             spread={name: value for predictor in predictors for name, value in predictor.spread.items()},
             multimodal=shift.person_site if shift and self.options.contaminants else None,
             report=self.report,
+            whitens_well=True,
         )

@@ -126,7 +126,7 @@ def _choices(table: Table, options: Data, stimulus: str | None) -> tuple[list[st
         stray = ~np.isin(accumulators, list(keys)) if len(keys) > 1 and keys <= set(accumulators) else rare
         if stray.any():
             first = accumulators[response.codes[stray[response.codes]][0]]
-            remedy = f"Add \"{quoted(column)} == {first!r}\" to data.exclude, or list every option in data.accumulators."
+            remedy = f'Add "{quoted(column)} == {first!r}" to data.exclude, or list every option in data.accumulators.'
             table.refuse(column, stray[response.codes], "does not look like one of the options", remedy)
     chosen = positions(table, column, accumulators)
     remedy = f"Those are {listing(accumulators)}. Add it there, or leave such rows out with data.exclude."

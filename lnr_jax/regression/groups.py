@@ -18,6 +18,7 @@ from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import MAX_COLUMNS
 from lnr_jax.inference.model import SiteDraws
+from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.parameter import PERSON, Parameter, labelled
 from lnr_jax.regression.priors import PriorBook
 
@@ -34,7 +35,9 @@ def _cross(factors: list[Factor]) -> Factor:
     parts = [np.array(f.levels, object)[column.ravel()[first]] for f, column in zip(factors, columns, strict=True)]
     labels = [", ".join(row) for row in zip(*parts, strict=True)]
     order = np.lexsort([pd.Index(f.shown).get_indexer(part) for f, part in zip(factors, parts, strict=True)][::-1])
-    return Factor(":".join(f.name for f in factors), codes.reshape(columns[0].shape), labels, [labels[i] for i in order])
+    return Factor(
+        ":".join(f.name for f in factors), codes.reshape(columns[0].shape), labels, [labels[i] for i in order]
+    )
 
 
 def _seat(group: Factor, person: Factor) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -63,55 +66,82 @@ class GroupEffects:
         self.size = int(np.prod(self._shape)) * self.columns
         self.in_person_plate = len(self._shape) == 2
         self.axis = Axis.of(self.grouping)
+        self._means: dict[int, str] = {}  # fixed sites, by the position of the term that they centre
 
         prefix = parameter.link.prefix + parameter.name
         self.names = [f"{prefix}_{term.name}|{self.axis.dim}" for term in self.terms]
         self.site = f"{prefix}_{'+'.join(term.name for term in self.terms)}|{self.axis.dim}"
-        self._correlation = f"cor_{self.site}" if group.correlated and self.columns > 1 else None
+        self.correlation = f"cor_{self.site}" if group.correlated and self.columns > 1 else None
         self.constants: dict[str, Any] = {
             f"sd_{name}": book.prior(
                 f"sd_{name}", f"half_normal({parameter.group_sd / term.unit:.3g})", term.labels, term.shape, low=0
             )
             for name, term in zip(self.names, self.terms, strict=True)
         }
-        if self._correlation:
-            self.constants[self._correlation] = np.float64(book.concentration(self._correlation, "lkj(2)"))
+        if self.correlation:
+            self.constants[self.correlation] = np.float64(book.concentration(self.correlation, "lkj(2)"))
         offset = self._seats[self.grouping.codes] * self.columns
         self.slots = [Slot(offset + slot.index, slot.value) for slot in stack(self.terms)]
 
-    def sample(self, constants: dict[str, Any]) -> Float[Array, " size"]:
+    def claim_means(self, fixed: dict[str, Term]) -> None:
+        """Take out of `fixed` the terms that are also this group's, and centre the site on them.
+
+        The data pin down fixed plus group effect. With that sum as the site, the engines can hold it still
+        while the population's mean, sds and correlations move.
+        """
+        for position, term in enumerate(self.terms):
+            for name in [n for n, other in fixed.items() if (other.name, other.axes) == (term.name, term.axes)]:
+                self._means[position] = name
+                del fixed[name]
+
+    def _mean(
+        self, values: dict[str, Values], batch: tuple[int, ...] = (), xp: Any = np
+    ) -> Float[Values, "*batch columns"]:
+        parts = [
+            values[self._means[i]].reshape(*batch, -1) if i in self._means else xp.zeros((*batch, term.size))
+            for i, term in enumerate(self.terms)
+        ]
+        return xp.concatenate(parts, -1)
+
+    def deviations(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw seats columns"]:
+        batch = draws[self.site].shape[:2]
+        return draws[self.site].reshape(*batch, -1, self.columns) - self._mean(draws, batch)[:, :, None]
+
+    def sample(self, constants: dict[str, Any], fixed: dict[str, Values]) -> Float[Array, " size"]:
+        mean = self._mean(fixed, xp=jnp)
         sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
         sd = jnp.concatenate([jnp.ravel(value) for value in sds])
-        population = dist.Normal(0.0, sd, validate_args=False).to_event(1)
-        if self._correlation:
-            lkj = dist.LKJCholesky(self.columns, constants[self._correlation], validate_args=False)
-            root = sd[:, None] * numpyro.sample(self._correlation, lkj)
-            population = dist.MultivariateNormal(jnp.zeros(self.columns), scale_tril=root, validate_args=False)
+        population = dist.Normal(mean, sd, validate_args=False).to_event(1)
+        if self.correlation:
+            lkj = dist.LKJCholesky(self.columns, constants[self.correlation], validate_args=False)
+            root = sd[:, None] * numpyro.sample(self.correlation, lkj)
+            population = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
         with ExitStack() as plates:
             if self.in_person_plate:
                 plates.enter_context(numpyro.plate(PERSON, self._shape[1], dim=-1))
             plates.enter_context(numpyro.plate(f"levels of {self.site}", self._shape[0], dim=-len(self._shape)))
-            return jnp.ravel(numpyro.sample(self.site, population))
+            return jnp.ravel(numpyro.sample(self.site, population) - mean)
 
-    def start(self, coefficients: Float[np.ndarray, " size"], least_sd: float) -> dict[str, np.ndarray]:
+    def start(
+        self, coefficients: Float[np.ndarray, " size"], fixed: dict[str, np.ndarray], least_sd: float
+    ) -> dict[str, np.ndarray]:
         effects = coefficients.reshape(-1, self.columns)
         sds = self._by_term(effects[self._seats].std(0))
         start = {f"sd_{name}": np.maximum(sd, least_sd / term.unit).reshape(term.shape) for name, term, sd in sds}
-        return start | {self.site: effects.reshape(*self._shape, self.columns)}
+        return start | {self.site: effects.reshape(*self._shape, self.columns) + self._mean(fixed)}
 
     def _by_term(self, values: Float[np.ndarray, "*batch columns"]) -> list[tuple[str, Term, np.ndarray]]:
         pieces = np.split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
         return list(zip(self.names, self.terms, pieces, strict=True))
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
-        effects = draws[self.site].reshape(*draws[self.site].shape[:2], -1, self.columns)[:, :, self._seats]
-        by_term = self._by_term(effects)
+        by_term = self._by_term(self.deviations(draws)[:, :, self._seats])
         variables = {f"sd_{name}": labelled(draws[f"sd_{name}"], term.axes) for name, term, _ in by_term}
-        if self._correlation:
+        if self.correlation:
             columns = [f"{t.name}={x.replace(', ', ':')}" if x else t.name for t in self.terms for x in t.labels]
             first, second = np.triu_indices(self.columns, 1)
             pairs = [f"{columns[i]}, {columns[j]}" for i, j in zip(first, second, strict=True)]
-            root = draws[self._correlation]
+            root = draws[self.correlation]
             axis = Axis(f"pair_{self.site}", pairs, pairs)
-            variables[self._correlation] = labelled((root @ root.mT)[..., first, second], [axis])
+            variables[self.correlation] = labelled((root @ root.mT)[..., first, second], [axis])
         return variables | {name: labelled(x, [self.axis, *term.axes], per_unit=True) for name, term, x in by_term}

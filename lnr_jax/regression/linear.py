@@ -16,6 +16,7 @@ from lnr_jax.data.design import Axis, Covariate, Slot, Term, Variables, as_matri
 from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.table import Factor
 from lnr_jax.errors import InputError, listing
+from lnr_jax.inference.convergence import MANY
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.groups import GroupEffects
@@ -57,12 +58,16 @@ class Linear:
             effect_prior = f"normal(0, {parameter.effect_sd / term.unit:.3g})"
             default = parameter.baseline_prior if _is_baseline(term) else effect_prior
             self.constants[name] = book.prior(name, default, term.labels, term.shape)
+        unclaimed = dict(self._fixed)
+        for group in sorted(groups, key=lambda group: not group.correlation):
+            group.claim_means(unclaimed)
         self.slots, self._edges = stack(fixed), np.cumsum([0, *(x.size for x in [*fixed, *groups])])
         for group, offset in zip(groups, self._edges[len(fixed) :], strict=False):
             self.constants |= group.constants
             self.slots += [Slot(slot.index + offset, slot.value) for slot in group.slots]
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
+        self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]
         self.spread = {name: np.asarray(1 / term.unit) for name, term in self._fixed.items()}
         self.start = self._least_squares()
 
@@ -78,18 +83,22 @@ class Linear:
             if part.shape[1]:
                 squares = part.power(2).sum(0)
                 scale = 1 / np.sqrt(squares + ridge * max(squares.sum() / max(part.count_nonzero(), 1), 1e-12))
-                solution[columns] = scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
+                solution[columns] = (
+                    scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
+                )
                 residual = residual - part @ solution[columns]
         pieces = np.split(solution, self._edges[1:-1])
-        start = {name: piece.reshape(term.shape) for (name, term), piece in zip(self._fixed.items(), pieces, strict=False)}
+        start = {
+            name: piece.reshape(term.shape) for (name, term), piece in zip(self._fixed.items(), pieces, strict=False)
+        }
         for group, piece in zip(self._groups, pieces[len(self._fixed) :], strict=True):
-            start |= group.start(piece, least_sd=self._parameter.group_sd / 4)
+            start |= group.start(piece, start, least_sd=self._parameter.group_sd / 4)
         # Rounding noise from the order of the rows must not reach the chains.
         return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
 
     def sample(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
-        fixed = [jnp.ravel(numpyro.sample(name, constants[name].distribution())) for name in self._fixed]
-        return jnp.concatenate([*fixed, *(group.sample(constants) for group in self._groups)])
+        fixed = {name: numpyro.sample(name, constants[name].distribution()) for name in self._fixed}
+        return jnp.concatenate([*map(jnp.ravel, fixed.values()), *(g.sample(constants, fixed) for g in self._groups)])
 
     def natural(self, combined: Array) -> Array:
         return self._parameter.link.traced_inverse(combined)
@@ -104,7 +113,7 @@ class Linear:
     def _natural_scale(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
         """The population's median and mean, and the value in each cell, with covariates at their mean in the cell."""
         name, link = self._parameter.name, self._parameter.link
-        sites = [draws[site] for site in [*self._fixed, *(group.site for group in self._groups)]]
+        sites = [*(draws[site] for site in self._fixed), *(group.deviations(draws) for group in self._groups)]
         coefficients = np.concatenate([x.reshape(math.prod(x.shape[:2]), -1) for x in sites], 1)
         variables = {}
         for suffix, (axes, design, empty) in self._cell_designs.items():
@@ -130,7 +139,9 @@ class Linear:
             wanted = {"_median": population} | wanted
         designs = {}
         for suffix, (variables, slots, columns) in wanted.items():
-            factors = list({f.name: f for v in variables if (f := v if isinstance(v, Factor) else v.as_factor())}.values())
+            factors = list(
+                {f.name: f for v in variables if (f := v if isinstance(v, Factor) else v.as_factor())}.values()
+            )
             sizes, shape = [len(factor.levels) for factor in factors], row_shape(slots)
             if math.prod(sizes) <= _MAX_CELLS:
                 cells = np.ravel_multi_index([f.codes for f in factors], sizes) if factors else np.zeros(1, int)

@@ -1,0 +1,75 @@
+"""The `numpyro` engine: NumPyro's NUTS with its own warm-up, as a cross-check on the whitened engines."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from numpyro.infer.hmc import HMCState, hmc
+
+from lnr_jax.inference.chains import Chains, Positions, Stats
+from lnr_jax.inference.geometry import disperse, find_mode
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.progress import Progress
+from lnr_jax.inference.target import BATCH, StandIns, Target, with_gradient
+
+DEFAULT_WARMUP = 1000
+_ROUND = 10 * BATCH
+
+
+class StockSampler:
+    def __init__(self, target: Target, options: Inference) -> None:
+        self._target, self._options = target, options
+        self._warmup = options.warmup or DEFAULT_WARMUP
+
+        def potential(stand_ins: StandIns, data: Any) -> Any:
+            log_density = with_gradient(partial(target.value_and_gradient, stand_ins=stand_ins, data=data))
+            return lambda position: -log_density(position)
+
+        initialise, transition = hmc(potential_fn_gen=potential, algo="NUTS")
+
+        def start(position: Array, key: Array, *common: Any) -> HMCState:
+            accept = options.target_accept
+            return initialise(position, self._warmup, target_accept_prob=accept, model_args=common, rng_key=key)
+
+        def run(state: HMCState, _: None, *common: Any) -> tuple[HMCState, tuple[Array, Stats]]:
+            start(state.z, state.rng_key, *common)  # NumPyro builds its adaptation here, inside this trace
+
+            def step(state: HMCState, _: None) -> tuple[HMCState, tuple[Array, Stats]]:
+                new = transition(state, model_args=common)
+                step_size = state.adapt_state.step_size
+                stats = Stats(
+                    new.accept_prob, new.diverging, new.num_steps, step_size, new.energy, -new.potential_energy
+                )
+                return new, (new.z, stats)
+
+            return jax.lax.scan(step, state, length=BATCH)
+
+        common = target.non_centred, target.data
+        example = np.zeros(target.partition.size), self._key(0), *common
+        self._start = target.runtime.compile(start, *example)
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(start, *example))
+        self._chains = Chains(target.runtime, options, run, state, None, *common, plan_axes=None)
+
+    def _key(self, chain: int) -> np.ndarray:
+        return np.random.SeedSequence([self._options.seed, chain]).generate_state(2)
+
+    def warm_up(self, progress: Progress) -> None:
+        with progress.phase("start"):
+            mode, self.geometry = find_mode(self._target)
+            self._common = self.geometry.stand_ins, self._target.data
+            starts = disperse(self._target, self.geometry, mode, self._options)
+            self._states = [self._start(start, self._key(i), *self._common) for i, start in enumerate(starts)]
+        with progress.phase("warmup", total=self._warmup):
+            for done in range(0, self._warmup, _ROUND):
+                self.advance(count := min(_ROUND, self._warmup - done))
+                progress.advance(count)
+
+    def advance(self, iterations: int) -> tuple[Positions, Stats]:
+        plans = [[None] * -(-iterations // BATCH)] * len(self._states)
+        self._states, history = self._chains.advance(self._states, plans, *self._common)
+        return history
+
+    def adjust(self, efficiency: float, diverging: bool) -> None:
+        """NumPyro's tuning is left as it is."""

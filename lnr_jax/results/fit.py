@@ -1,0 +1,87 @@
+"""A finished fit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lnr_jax.inference.summary import row_names
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    posterior: xr.DataTree
+    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`."""
+    run: dict[str, Any]
+    """The contents of run.json: the verdict, timings, resolved config, versions and data audit."""
+    _summary: pd.DataFrame
+
+    @property
+    def converged(self) -> bool:
+        return self.run["converged"]
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each parameter: posterior mean, sd, central 95% interval and diagnostics."""
+        return self._summary.copy()
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """For people, and each other grouping, a table with a row for each of its members."""
+        return {title: self._table(dim) for title, dim in self.run["groupings"].items()}
+
+    def _table(self, dim: str) -> pd.DataFrame:
+        draws, columns = self.posterior["posterior"].to_dataset(), {}
+        for variable in (x for x in draws.values() if dim in x.dims):
+            names = np.reshape(row_names(variable), variable.shape[2:])
+            by_column = np.moveaxis(names, variable.dims.index(dim) - 2, -1).reshape(-1, draws.sizes[dim])
+            for title, rows in zip(row_names(variable.isel({dim: 0})), by_column, strict=True):
+                found = self._summary.reindex(rows)
+                columns[title] = found["estimate"].to_numpy()
+                columns |= {
+                    f"{title} {statistic}": found[statistic].to_numpy() for statistic in ("sd", "lower", "upper")
+                }
+        return pd.DataFrame(columns, pd.Index(draws[dim].values, name=dim))
+
+    def verdict(self) -> str:
+        """Whether to trust the fit, and if not, what to do."""
+        figures, problems = self.run["diagnostics"], "; ".join(self.run["problems"])
+        if self.run["method"] == "variational":
+            if not self.converged:
+                return f"Do not trust this approximation: {problems}. Fit again with inference.method set to auto."
+            return (
+                f"The approximation passed its check: exact sampling moved no estimate by more than "
+                f"{figures['max_shift_sd']:.2f} sd, and no sd by more than a factor of {figures['max_sd_ratio']:.2f}. "
+                "Use an MCMC engine for intervals that you publish."
+            )
+        if not self.converged:
+            return (
+                f"NOT CONVERGED: {problems}. Do not report these estimates. Allow more draws (inference.max_draws), "
+                "raise inference.target_accept if transitions diverged, or simplify the terms named."
+            )
+        return (
+            f"Converged with {figures['chains']} chains of {figures['draws']} draws: "
+            f"bulk ESS at least {figures['min_ess_bulk']:.0f}, tail ESS at least {figures['min_ess_tail']:.0f}, "
+            f"R-hat at most {figures['max_r_hat']:.3f}, {figures['divergences']} divergences."
+        )
+
+    def population(self) -> pd.DataFrame:
+        """The rows of the summary that are not per person, per item or per cell."""
+        prefixes = tuple(f"{name}[" for name in self.run["per_unit"])
+        return self._summary[~self._summary.index.str.startswith(prefixes)]
+
+    def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
+        """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
+        from lnr_jax.results.storage import save
+
+        save(self, Path(folder), overwrite=overwrite)
+
+    def table_text(self) -> str:
+        """The population's estimates for a terminal, without the correlations, which are many."""
+        table = self.population()
+        table = table.loc[~table.index.str.startswith("cor_"), ["estimate", "sd", "lower", "upper"]]
+        return table.to_string(max_rows=60, index_names=False, float_format="{:#.4g}".format)
+
+    def __repr__(self) -> str:
+        return f"{self.table_text()}\n{self.verdict()}"

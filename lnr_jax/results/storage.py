@@ -1,0 +1,56 @@
+"""A fit's folder: writing it, and opening it again."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from lnr_jax.errors import InputError
+from lnr_jax.results.fit import Fit
+from lnr_jax.results.folder import RECORD, staged
+
+FORMAT_VERSION = 1
+_ACTIVE = re.compile(r"(?![-+]?[\d.]+$)[-=+@\t\r]")  # what a spreadsheet would run as a formula
+
+
+def _inert(text: object) -> object:
+    return f"'{text}" if isinstance(text, str) and _ACTIVE.match(text) else text
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table.rename(index=_inert, columns=_inert).rename_axis(_inert(table.index.name)).to_csv(path, float_format="%.8g")
+
+
+def save(fit: Fit, folder: Path, *, overwrite: bool) -> None:
+    began = time.perf_counter()
+    with staged(folder, overwrite=overwrite) as stage:
+        write_csv(fit.summary(), stage / "summary.csv")
+        for title, table in fit.tables().items():
+            write_csv(table, stage / ("per_" + re.sub(r"\W", "_", title) + ".csv"))
+        fit.posterior.to_netcdf(stage / "posterior.nc", engine="h5netcdf")
+        if fit.run["config"]["report"]:
+            from lnr_jax.results.report import render
+
+            (stage / "report.html").write_text(render(fit), "utf-8")
+        record = fit.run | {
+            "format_version": FORMAT_VERSION,
+            "seconds": fit.run["seconds"] | {"writing": round(time.perf_counter() - began, 3)},
+            "files": sorted(file.name for file in stage.iterdir()),
+        }
+        (stage / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def load(folder: Path | str) -> Fit:
+    """Open a fit that `lnr-jax fit` or `Fit.save` wrote."""
+    folder = Path(folder)
+    try:
+        run = json.loads((folder / RECORD).read_text("utf-8"))
+        if run["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"its format, {run['format_version']}, needs a newer release of lnr_jax")
+        summary = pd.read_csv(folder / "summary.csv", index_col="parameter", keep_default_na=False, na_values=[""])
+        return Fit(xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"), run, summary)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"cannot open {folder} as a fit: {error}.") from None

@@ -1,0 +1,142 @@
+"""The `lnr-jax` command. Heavy imports wait until the config has been read."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lnr_jax.errors import InputError, nearest
+from lnr_jax.results.folder import check_destination
+from lnr_jax.run.config import ConfigFile
+
+BAD_INPUT, NOT_CONVERGED = 2, 3
+TEMPLATES = ("race", "race-irt", "race-lexical")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change an option, as in inference.chains=8.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(BAD_INPUT) from None
+
+
+def _cache_compilations() -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lnr-jax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _refuse_existing(*paths: Path, remedy: str) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists. {remedy}")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"lnr-jax {version('lnr-jax')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Fast Bayesian fits of lognormal race models. Start with: lnr-jax init race study"""
+    _cache_compilations()
+
+
+@app.command()
+def fit(
+    config: ConfigPath,
+    data: Annotated[Path | None, typer.Option(help="A data file to use instead of the config's.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for results.", show_default="CONFIG-fit")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Replaces inference.seed.")] = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only the verdict.")] = False,
+) -> None:
+    """Fit a model. Exit status: 0 converged, 2 bad config or data, 3 not converged (results are still written)."""
+    with _plain_errors():
+        file = ConfigFile(config, [*(settings or []), *([] if seed is None else [f"inference.seed={seed}"])])
+        out = out or config.with_name(f"{config.stem}-fit")
+        check_destination(out, overwrite=overwrite)
+        from lnr_jax.inference.progress import Progress
+        from lnr_jax.run.api import run_config
+
+        with file.locating_errors():
+            result = run_config(file.config, data, Progress(show=not quiet))
+        result.save(out, overwrite=overwrite)
+    if not quiet:
+        typer.echo(f"\n{result.table_text()}\n")
+    typer.echo(f"{result.verdict()}\nResults are in {out}")
+    raise typer.Exit(0 if result.converged else NOT_CONVERGED)
+
+
+def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: int) -> None:
+    from lnr_jax.results.storage import write_csv
+    from lnr_jax.run.api import simulate as simulate_config
+
+    options = file.config.data
+    with file.locating_errors():
+        trials, truth = simulate_config(file.config.model, design, data=options, seed=seed)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    trials.to_csv(out, index=False, sep=options.separator, decimal=options.decimal, encoding=options.encoding)
+    write_csv(truth.to_frame(), _truth_path(out))
+    typer.echo(f"Wrote {len(trials):,} trials to {out}, and the true values to {_truth_path(out)}")
+
+
+def _truth_path(data: Path) -> Path:
+    return data.with_suffix(".truth.csv")
+
+
+@app.command()
+def simulate(
+    config: ConfigPath,
+    data: Annotated[Path | None, typer.Option(help="A file whose rows give the design.")] = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("simulated.csv"),
+    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate data from a config's model, with the values in data.simulate and the rest from the priors."""
+    with _plain_errors():
+        file = ConfigFile(config, settings or [])
+        if not overwrite:
+            _refuse_existing(out, _truth_path(out), remedy="Choose another --out, or replace it with --overwrite.")
+        _write_simulation(file, data, out, seed)
+
+
+@app.command()
+def init(
+    template: Annotated[str, typer.Argument(help=f"One of: {', '.join(TEMPLATES)}.", show_default=False)],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.", show_default=False)],
+) -> None:
+    """Write a commented config and simulated data, ready to fit."""
+    with _plain_errors():
+        if template not in TEMPLATES:
+            raise InputError(f"there is no template {template!r}. {nearest(template, TEMPLATES)}")
+        # A wheel carries the configs inside the package, and a checkout beside it.
+        source = next(
+            path for up in (1, 2) if (path := Path(__file__).parents[up] / "configs" / f"{template}.yaml").exists()
+        )
+        config, data = folder / source.name, folder / "data.csv"
+        _refuse_existing(config, data, _truth_path(data), remedy="Choose another folder.")
+        _write_simulation(ConfigFile(source), None, data, seed=0)
+        config.write_text(source.read_text("utf-8").replace("# file: data.csv", "file: data.csv"), "utf-8")
+    typer.echo(f"Fit them with: lnr-jax fit {shlex.quote(str(config))}")

@@ -1,0 +1,104 @@
+"""A config: the whole set of options, and reading it from YAML with errors that point at their line."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from lnr_jax.data.options import Data
+from lnr_jax.errors import InputError, Key, nearest
+from lnr_jax.inference.options import Inference
+from lnr_jax.options import Options
+from lnr_jax.race.options import Race
+
+
+class Config(Options):
+    data: Data = Data()
+    model: Race = Race()
+    inference: Inference = Inference()
+    report: bool = True
+    """Write report.html."""
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return YAML().load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        raise InputError(f"{place}: this is not valid YAML: {getattr(error, 'problem', error)}.") from None
+
+
+def _first_problem(error: ValidationError) -> InputError:
+    detail = error.errors()[0]
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return InputError(cause.message, detail["loc"] + cause.key)
+    message = detail["msg"].replace("Input should", f"{detail['input']!r} should", 1)
+    if detail["type"] == "literal_error":
+        choices = detail["ctx"]["expected"].replace(" or ", ", ").split(", ")
+        message = f"{detail['input']!r} is not a choice. {nearest(str(detail['input']), [c[1:-1] for c in choices])}"
+    elif detail["type"] == "model_type":
+        message = f"this takes options as 'name: value', not {detail['input']!r}"
+    return InputError(message.removesuffix(".") + "." * (not message.endswith("?")), detail["loc"])
+
+
+class ConfigFile:
+    """`settings` are overrides such as "inference.chains=8", with paths relative to the working directory."""
+
+    def __init__(self, path: Path, settings: Sequence[str] = ()) -> None:
+        self._path = path
+        try:
+            text = path.read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
+        self._written, document = _parse(text, str(path)), _parse(text, str(path)) or {}
+        if not isinstance(document, dict):
+            raise InputError(f"{path} is not a config. It should have the sections data, model and inference.")
+        document = {name: section for name, section in document.items() if section is not None}
+        if isinstance(data := document.get("data"), dict) and isinstance(data.get("file"), str):
+            data["file"] = path.parent / Path(data["file"]).expanduser()
+        self._set = [self._apply(document, setting) for setting in settings]
+        with self.locating_errors():
+            try:
+                self.config = Config.model_validate(document)
+            except ValidationError as error:
+                raise _first_problem(error) from None
+
+    @staticmethod
+    def _apply(document: dict, setting: str) -> Key:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
+        *sections, last = key = name.strip().split(".")
+        for section in sections:
+            if not isinstance(document.get(section), dict):
+                document[section] = {}
+            document = document[section]
+        document[last] = _parse(value, f"--set {name}")
+        return tuple(key)
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Prefix an option's error with the line, or the --set, that gave the option."""
+        try:
+            yield
+        except InputError as error:
+            if not error.key:
+                raise
+            place, node = str(self._path), self._written
+            for part in error.key:
+                if isinstance(node, dict) and part in node:
+                    line = (node.lc.data or {}).get(part, [node.lc.line])[0]  # type: ignore[attr-defined]
+                elif isinstance(node, list) and isinstance(part, int) and part < len(node):
+                    line = node.lc.item(part)[0]  # type: ignore[attr-defined]
+                else:
+                    break
+                place, node = f"{self._path}, line {line + 1}", node[part]
+            if any(key[: len(error.key)] == error.key[: len(key)] for key in self._set):
+                place = "--set"
+            raise InputError(f"{place}: {error}") from None
