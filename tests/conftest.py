@@ -1,0 +1,26 @@
+import jax
+import numpy as np
+import pytest
+from support import race_trials
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Many tests compile the same model, and none should touch the user's cache."""
+    folder = str(tmp_path_factory.getbasetemp().parent / "compiled")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        yield
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def trials():
+    return race_trials(np.random.default_rng(0), people=4, each=40)

@@ -1,0 +1,77 @@
+"""Data and oracles that share no code with the package."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy import stats
+
+from lnr_jax import Data, Race
+from lnr_jax.data.expressions import exclude_and_derive
+from lnr_jax.data.table import open_table
+from lnr_jax.race.model import RaceModel
+
+ROOT = Path(__file__).parents[1]
+CONFIGS = ROOT / "configs"
+
+FALSE_ALARM = 1e-3  # the chance that a statistical test fails although the code is right
+
+
+def z_limit(comparisons):
+    return stats.norm.isf(FALSE_ALARM / 2 / comparisons)
+
+
+def shared_file(name):
+    """Real data and published draws are not ours to ship; they are read from beside the checkout."""
+    if not (path := ROOT.parent / "shared" / name).exists():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+def race_trials(rng, people, each):
+    person = np.repeat(np.arange(people), each)
+    key = rng.integers(2, size=len(person))
+    hard = rng.integers(2, size=len(person))
+    mu = rng.normal(-0.1, 0.15, (people, 2))[person] - (0.9 - 0.3 * hard)[:, None] * np.eye(2)[key]
+    finish = mu + 0.5 * rng.normal(size=mu.shape)
+    sides = np.array(["left", "right"])
+    return pd.DataFrame({
+        "person": [f"p{p + 1}" for p in person],
+        "stimulus": sides[key],
+        "condition": np.array(["easy", "hard"])[hard],
+        "contrast": rng.normal(size=len(person)).round(3),
+        "response": sides[finish.argmin(1)],
+        "rt": (rng.uniform(0.25, 0.35, people)[person] + np.exp(finish.min(1))).round(4),
+    })  # fmt: skip
+
+
+def scipy_log_density(rt, response, mu, sigma, shift):
+    """For trials in rows and accumulators in columns."""
+    finish = stats.lognorm(sigma, loc=np.reshape(shift, (-1, 1)), scale=np.exp(mu))
+    rt = np.asarray(rt)[:, None]
+    won = np.asarray(response)[:, None] == np.arange(np.shape(mu)[-1])
+    return np.where(won, finish.logpdf(rt), finish.logsf(rt)).sum(1)
+
+
+def build(source, precision="float64", data=None, **model):
+    options = Data(**(data or {}))
+    table = open_table(source, options)
+    exclude_and_derive(table, options)
+    return RaceModel(table, options, Race(**model), precision)
+
+
+def moments(draws):
+    """Means and sds of (chain, draw, ...) draws, flattened, with ArviZ's Monte Carlo errors."""
+    draws = np.asarray(draws, float).reshape(*np.shape(draws)[:2], -1)
+    errors = {f"mcse_{kind}": array_stats.mcse(draws, 0, 1, method=kind) for kind in ("mean", "sd")}
+    return pd.DataFrame({"mean": draws.mean((0, 1)), "sd": draws.std((0, 1), ddof=1), **errors})
+
+
+def assert_same_moments(ours, other):
+    """Within joint Monte Carlo error; `other` has no errors if it is exact."""
+    for kind in ("mean", "sd"):
+        error = np.hypot(ours[f"mcse_{kind}"], np.asarray(other.get(f"mcse_{kind}", 0)))
+        z = (ours[kind] - np.asarray(other[kind])) / error
+        assert z.abs().max() < z_limit(2 * len(ours)), (kind, z.abs().idxmax(), z.abs().max())

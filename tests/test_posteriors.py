@@ -1,0 +1,113 @@
+"""Whole race fits against Stan, NumPyro, quadrature and published results."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import CONFIGS, ROOT, assert_same_moments, moments, race_trials, shared_file, z_limit
+from workloads import WORKLOADS
+
+import lnr_jax
+
+
+def fit_workload(name, *settings):
+    table, _ = WORKLOADS[name](np.random.default_rng(1), 1.0)
+    fit = lnr_jax.fit_config(CONFIGS / f"{name}.yaml", table, settings=settings, progress=False)
+    assert fit.converged
+    return fit.posterior["posterior"]
+
+
+def assert_matches_reference(parts, file):
+    ours, reference = pd.concat(map(moments, parts), ignore_index=True), pd.read_csv(ROOT / "tests/reference" / file)
+    # The files give no error for an sd: ours is rescaled to their effective size, keeping the kurtosis.
+    ours_size = (ours.sd / ours.mcse_mean) ** 2
+    reference["mcse_sd"] = ours.mcse_sd * np.sqrt(np.maximum(ours_size / reference.ess_bulk, 1))
+    assert_same_moments(ours, reference)
+
+
+@pytest.mark.parametrize("method", ["auto", *(pytest.param(m, marks=pytest.mark.slow) for m in ("nuts", "numpyro"))])
+def test_race_irt_matches_stan_and_numpyro(method):
+    x = fit_workload("race-irt", f"inference.method={method}")
+    parts = x["mu_item:accumulator"], -x["mu_match|person"], x["shift"], x["sigma"] ** 2, x["sd_mu_match|person"] ** 2
+    assert_matches_reference(parts, "race-irt.stan.csv")
+    assert_matches_reference(parts, "race-irt.numpyro.csv")
+
+
+def test_race_lexical_matches_numpyro():
+    x = fit_workload("race-lexical")
+    conditions = [f"c{c:02}" for c in range(1, 16)]
+    kinds = x["mu_accumulator:stimulus"].sel(stimulus=["word"] * 3 + ["nonword"] * 12).values
+    parts = (
+        kinds + x["mu_accumulator|condition"].sel(condition=conditions).values.swapaxes(2, 3),
+        x["mu_accumulator|person"].values.swapaxes(2, 3),
+        x["shift"],
+        x["sigma"] ** 2,
+        x["sd_mu_accumulator|person:condition"] ** 2,
+        x["sd_mu_accumulator|person"] ** 2,
+    )
+    assert_matches_reference(parts, "race-lexical.numpyro.csv")
+
+
+def test_a_guess_and_a_pause_move_no_shift_by_its_sd():
+    clean = race_trials(np.random.default_rng(0), people=8, each=200)
+    spoiled = pd.concat([clean, clean.iloc[[0, 300]].assign(rt=[0.03, 1200.0])])
+    fits = [lnr_jax.fit(lnr_jax.Race(), table, progress=False) for table in (clean, spoiled)]
+    before, after = (fit.summary().filter(regex="^shift", axis=0) for fit in fits)
+    assert all(fit.converged for fit in fits)
+    assert len(before) == 10
+    assert ((after.estimate - before.estimate).abs() < before.sd).all()
+
+
+def test_an_ambiguous_persons_two_shifts_get_the_weights_of_quadrature():
+    """A few fast trials are either guesses, or the leading edge of a race with a smaller shift."""
+    times = 0.4 + stats.lognorm(0.5, scale=0.3).ppf((np.arange(60) + 0.5) / 60)
+    rt = np.concatenate([times, [0.30, 0.31, 0.32]])
+    table = pd.DataFrame({"person": np.repeat([1, 2], [63, 60]), "response": "go", "rt": np.concatenate([rt, times])})
+    model = lnr_jax.Race(
+        mu="0 + (1 | person)",
+        shift="0 + person",
+        contaminants={"rate": "1", "density": "half_cauchy(0.6)"},
+        priors={
+            "sd_*": "uniform(0.9999, 1.0001)", "sigma": "uniform(0.4499, 0.4501)",
+            "contaminant_rate": "uniform(0.00009999, 0.00010001)", "shift": "uniform(0, 0.6)",
+        },
+    )  # fmt: skip
+    shift, mu = np.meshgrid(np.linspace(0.0005, 0.5995, 600), np.linspace(-2, 0, 300))
+    race = stats.lognorm(0.45, shift[..., None], np.exp(mu)[..., None]).pdf(rt)
+    weight = ((0.9999 * race + 0.0001 * stats.halfcauchy(scale=0.6).pdf(rt)).prod(2) * stats.norm.pdf(mu)).sum(0)
+    expected = weight[shift[0] > 0.32].sum() / weight.sum()
+    assert 0.1 < expected < 0.9
+    fit = lnr_jax.fit(model, table, inference={"min_ess": 1000}, progress=False)
+    found = moments(fit.posterior["posterior"]["shift"].sel(person="1") > 0.32).iloc[0]
+    assert abs(found["mean"] - expected) < z_limit(1) * found.mcse_mean
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("defaults", [False, True])
+@pytest.mark.parametrize(("config", "file"), [("forstmann", "forstmann"), ("speed-acc", "speed_acc")])
+def test_real_data_converge(config, file, defaults):
+    settings = ["model.mu=null"] * defaults
+    assert lnr_jax.fit_config(CONFIGS / f"{config}.yaml", shared_file(f"data/{file}.csv"), settings=settings).converged
+
+
+@pytest.mark.slow
+def test_the_published_fit_of_the_british_lexicon_project():
+    """Within the book's rounding, plus Monte Carlo error at the least ESS that either side would accept."""
+    fit = lnr_jax.fit_config(CONFIGS / "blp.yaml", shared_file("data/blp.csv"))
+    ours, ms = fit.summary(), np.log(1000)
+    published = {
+        "mu_accumulator[word]": (6.36 - ms, 6.23 - ms, 6.50 - ms),
+        "mu_accumulator[non-word]": (6.02 - ms, 5.91 - ms, 6.14 - ms),
+        "mu_accumulator:lexicality[word]": (0.61,),
+        "mu_accumulator:rarity[word]": (0.13,),
+        "mu_accumulator:lexicality[non-word]": (-0.23,),
+        "mu_accumulator:rarity[non-word]": (-0.12,),
+        "sigma": (0.62, 0.61, 0.62),
+        "shift": (0.3157, 0.3125, 0.3186),
+    }
+    assert fit.converged
+    for name, values in published.items():
+        row, rounding = ours.loc[name], 0.00005 if name == "shift" else 0.005
+        # A 2.5% quantile has 2.7 times the Monte Carlo error of a mean.
+        for found, wanted, factor in zip(row[["estimate", "lower", "upper"]], values, (1, 2.7, 2.7), strict=False):
+            assert abs(found - wanted) < rounding + z_limit(16) * factor * row.sd * (1 / 400 + 1 / row.ess_bulk) ** 0.5, name
