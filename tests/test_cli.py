@@ -56,7 +56,9 @@ def test_the_folder_is_complete_safe_and_opens_again(study):
     xr.testing.assert_equal(loaded.posterior, direct.posterior)
     assert loaded.tables()["person"].loc["NA", "shift upper"] == loaded.summary().upper["shift[NA]"]
     theirs = arviz_stats.summary(loaded.posterior, round_to="none")
-    np.testing.assert_allclose(theirs[["mean", "sd", "ess_bulk", "r_hat"]], loaded.summary()[["estimate", "sd", "ess_bulk", "r_hat"]], 1e-3)
+    np.testing.assert_allclose(
+        theirs[["mean", "sd", "ess_bulk", "r_hat"]], loaded.summary()[["estimate", "sd", "ess_bulk", "r_hat"]], 1e-3
+    )
 
 
 def test_an_earlier_result_is_replaced_only_when_asked(study):
@@ -68,7 +70,13 @@ def test_an_earlier_result_is_replaced_only_when_asked(study):
     assert (refused.exit_code, (out / "summary.csv").read_bytes()) == (2, before)
     assert "--overwrite" in refused.output
     assert run(*arguments, "--overwrite", "--set", "report=false").exit_code == 0
-    assert {file.name for file in out.iterdir()} == {"notes.txt", "per_person.csv", "posterior.nc", "run.json", "summary.csv"}
+    assert {file.name for file in out.iterdir()} == {
+        "notes.txt",
+        "per_person.csv",
+        "posterior.nc",
+        "run.json",
+        "summary.csv",
+    }
 
 
 @pytest.mark.parametrize(
@@ -119,7 +127,9 @@ def python(code):
 
 
 def test_reading_a_config_does_not_import_jax():
-    assert python("import sys, lnr_jax.run.cli; print('jax' in sys.modules, 'pandas' in sys.modules)") == "False False\n"
+    assert (
+        python("import sys, lnr_jax.run.cli; print('jax' in sys.modules, 'pandas' in sys.modules)") == "False False\n"
+    )
 
 
 def test_importing_and_fitting_change_no_jax_setting(study):

@@ -36,7 +36,13 @@ def posterior(chains=4, draws=1000, offset=0.0):
 
 @pytest.mark.parametrize(
     ("options", "divergences", "problem"),
-    [({}, 8, None), ({}, 9, "diverged"), ({"chains": 3}, 0, "4 chains"), ({"draws": 90}, 0, "ESS"), ({"offset": 0.45}, 0, "R-hat")],
+    [
+        ({}, 8, None),
+        ({}, 9, "diverged"),
+        ({"chains": 3}, 0, "4 chains"),
+        ({"draws": 90}, 0, "ESS"),
+        ({"offset": 0.45}, 0, "R-hat"),
+    ],
 )
 def test_each_rule_of_convergence(options, divergences, problem):
     draws = posterior(**options)

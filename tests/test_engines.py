@@ -31,7 +31,11 @@ def scores_model(errors, scores):
 def exact_scores_posterior():
     """By quadrature over mean and sd, with the abilities integrated out."""
     mean, sd = (x.reshape(-1, 1) for x in np.meshgrid(np.linspace(-3, 5, 400), np.linspace(0.005, 4, 400)))
-    weight = stats.norm(mean, np.hypot(sd, ERRORS)).pdf(SCORES).prod(1) * stats.norm.pdf(mean / 5)[:, 0] * stats.norm.pdf(sd)[:, 0]
+    weight = (
+        stats.norm(mean, np.hypot(sd, ERRORS)).pdf(SCORES).prod(1)
+        * stats.norm.pdf(mean / 5)[:, 0]
+        * stats.norm.pdf(sd)[:, 0]
+    )
     variance = 1 / (sd**-2 + ERRORS**-2)
     centre = np.hstack([mean, sd, variance * (mean / sd**2 + SCORES / ERRORS**2)])
     first, second = (np.average(x, 0, weight) for x in (centre, centre**2 + np.pad(variance, ((0, 0), (2, 0)))))
@@ -77,10 +81,14 @@ def test_effects_carry_their_jacobian(x64, correlated):
     rng = np.random.default_rng(0)
     mean, half, z = rng.normal(size=3), rng.normal(size=(4, 3, 3)), rng.normal(size=(4, 3))
     root = np.diag([0.5, 1e-3, 2]) @ (np.tril(rng.normal(size=(3, 3)), -1) * correlated + np.eye(3))
-    prior = dist.MultivariateNormal(mean, scale_tril=root) if correlated else dist.Normal(mean, np.diag(root)).to_event(1)
+    prior = (
+        dist.MultivariateNormal(mean, scale_tril=root) if correlated else dist.Normal(mean, np.diag(root)).to_event(1)
+    )
     stand_in = StandIn(*rng.normal(size=(2, 4, 3)), half @ half.mT)
     found, terms = transport(prior.expand((4,)), z, stand_in)
-    jacobian = np.stack([transport(prior.expand((4,)), z + unit, stand_in)[0].value - found.value for unit in np.eye(3)], 2)
+    jacobian = np.stack(
+        [transport(prior.expand((4,)), z + unit, stand_in)[0].value - found.value for unit in np.eye(3)], 2
+    )
     np.testing.assert_allclose(found.root, jacobian, atol=1e-12)
     np.testing.assert_allclose(terms, prior.log_prob(found.value) + np.linalg.slogdet(jacobian)[1])
 
@@ -95,7 +103,11 @@ def test_jumps_weigh_separated_modes_correctly():
         terms = jnp.logaddexp(jnp.log1p(-share) - x**2 / 2, jnp.log(share) - (x - 12) ** 2 / 2)
         factor_by_person("modes", terms, jnp.arange(3))
 
-    outcome = run_engine(Model(program, share, "person", multimodal="x", whitens_well=True), lnr_jax.Inference(draws=5000), Progress(show=False))
+    outcome = run_engine(
+        Model(program, share, "person", multimodal="x", whitens_well=True),
+        lnr_jax.Inference(draws=5000),
+        Progress(show=False),
+    )
     found = moments(outcome.posterior["x"] > 6)
     assert (found.mcse_mean < 0.04).all()
     assert (np.abs(found["mean"] - share) < z_limit(3) * found.mcse_mean).all()
@@ -111,7 +123,9 @@ def test_variational_is_trusted_where_it_is_right():
     fit = lnr_jax.fit_numpyro(program, inference={"method": "variational", "draws": 4000}, progress=False)
     covariance = np.linalg.inv(x.T @ x + np.eye(2))
     assert fit.converged
-    assert_same_moments(moments(fit.posterior["posterior"]["b"]), {"mean": covariance @ x.T @ y, "sd": np.diag(covariance) ** 0.5})
+    assert_same_moments(
+        moments(fit.posterior["posterior"]["b"]), {"mean": covariance @ x.T @ y, "sd": np.diag(covariance) ** 0.5}
+    )
 
 
 def test_variational_is_distrusted_where_it_is_wrong():

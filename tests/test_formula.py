@@ -56,7 +56,9 @@ def test_expressions(text, expected):
     np.testing.assert_allclose(evaluate(parse(text), Table.from_frame(frame)), expected)
 
 
-@pytest.mark.parametrize("code", ["__import__('os').getcwd()", "open('x')", "rt.__class__", "[x for x in rt]", "(lambda: 1)()"])
+@pytest.mark.parametrize(
+    "code", ["__import__('os').getcwd()", "open('x')", "rt.__class__", "[x for x in rt]", "(lambda: 1)()"]
+)
 def test_no_option_runs_code(trials, code):
     for options in ({"mu": f"I({code})"}, {"data": {"exclude": [code]}}, {"priors": {"sigma": f"half_normal({code})"}}):
         with pytest.raises(InputError):

@@ -30,7 +30,10 @@ def test_responses_written_as_decimals_match_a_key_of_integers(trials):
 def test_accuracy_with_the_stimulus_gives_the_choices(trials):
     scored = trials.assign(correct=trials.response == trials.stimulus).drop(columns="response")
     assert_same_model(build(scored, data={"accuracy": "correct"}), build(trials))
-    assert build(scored.drop(columns="stimulus"), data={"accuracy": "correct"}).trials.accumulators == ["correct", "error"]
+    assert build(scored.drop(columns="stimulus"), data={"accuracy": "correct"}).trials.accumulators == [
+        "correct",
+        "error",
+    ]
 
 
 def test_units_and_row_order_make_no_difference(trials):

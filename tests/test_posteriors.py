@@ -110,4 +110,6 @@ def test_the_published_fit_of_the_british_lexicon_project():
         row, rounding = ours.loc[name], 0.00005 if name == "shift" else 0.005
         # A 2.5% quantile has 2.7 times the Monte Carlo error of a mean.
         for found, wanted, factor in zip(row[["estimate", "lower", "upper"]], values, (1, 2.7, 2.7), strict=False):
-            assert abs(found - wanted) < rounding + z_limit(16) * factor * row.sd * (1 / 400 + 1 / row.ess_bulk) ** 0.5, name
+            assert (
+                abs(found - wanted) < rounding + z_limit(16) * factor * row.sd * (1 / 400 + 1 / row.ess_bulk) ** 0.5
+            ), name

@@ -26,7 +26,7 @@ Contrast = str | dict[str, dict[str, float]]
 
 
 class Slot(NamedTuple):
-    index: Int[np.ndarray, "#options #trials"]
+    column: Int[np.ndarray, "#options #trials"]
     value: Float[np.ndarray, "#options #trials"]
 
 
@@ -136,7 +136,7 @@ class Variables:
                     continue
                 axis, own = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
                 axes.append(axis)
-                slots = [Slot(a.index * len(axis.labels) + b.index, a.value * b.value) for a in slots for b in own]
+                slots = [Slot(a.column * len(axis.labels) + b.column, a.value * b.value) for a in slots for b in own]
             name = ":".join(variable.name for variable in variables) or "Intercept"
             coded.append(Term(name.replace("/", "over"), axes, slots, variables, unit))  # netCDF forbids the slash
         return coded
@@ -211,7 +211,7 @@ def _contrast_matrix(levels: list[str], contrast: Contrast) -> tuple[list[str], 
 def stack(terms: list[Term]) -> list[Slot]:
     """The terms side by side."""
     offsets = np.cumsum([0, *(term.size for term in terms)])
-    return [Slot(s.index + offset, s.value) for term, offset in zip(terms, offsets, strict=False) for s in term.slots]
+    return [Slot(s.column + offset, s.value) for term, offset in zip(terms, offsets, strict=False) for s in term.slots]
 
 
 def as_matrix(slots: list[Slot], shape: tuple[int, ...], columns: int) -> sparse.csr_array:

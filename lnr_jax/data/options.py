@@ -37,7 +37,7 @@ class Data(Options):
 
     file: Path | None = None
     """A CSV file, plain or compressed. In a config the path is relative to the config."""
-    separator: str = Field(",", min_length=1, max_length=1)
+    separator: str = Field(default=",", min_length=1, max_length=1)
     """The character between a file's columns."""
     decimal: Literal[".", ","] = "."
     """The decimal mark."""

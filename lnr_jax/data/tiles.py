@@ -5,7 +5,7 @@ hot path neither gathers nor scatters per trial unless every trial is a cell of 
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
 from lnr_jax.data.design import Slot
+from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
@@ -29,15 +30,17 @@ def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
 
 
 class PackedDesign(NamedTuple):
-    index: Int[Array, "slots options tiles"]
-    value: Float[Array, "slots options tiles"]
-    varying: list[tuple[Int[Array, "options tiles"], Float[Array, "options width tiles"]]]
+    """Slots that are constant down every tile, stacked, and the rest, whose values are (options, width, tiles)."""
+
+    column: Int[Values, "slots options tiles"]
+    value: Float[Values, "slots options tiles"]
+    varying: list[Slot]
 
     def times(self, coefficients: Float[Array, " columns"], dtype: type) -> Float[Array, "options #width tiles"]:
-        def gather(index: Array) -> Array:
+        def gather(index: Values) -> Array:
             return coefficients.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(dtype)
 
-        constant = sum(jnp.unstack(gather(self.index) * self.value), jnp.zeros(self.index.shape[1:], dtype))
+        constant = sum(jnp.unstack(gather(self.column) * self.value), jnp.zeros(self.column.shape[1:], dtype))
         return sum((gather(index)[:, None] * value for index, value in self.varying), constant[:, None])
 
 
@@ -51,7 +54,7 @@ class Tiles:
         """Trials are sorted by cell and then by `within`, so the order of the rows makes no difference."""
         keys = [person]
         for slot in slots:
-            for array, splits in ((slot.index, True), (slot.value, len(pd.unique(slot.value.ravel())) <= _FEW_VALUES)):
+            for array, splits in ((slot.column, True), (slot.value, len(pd.unique(slot.value.ravel())) <= _FEW_VALUES)):
                 if splits and array.shape[-1] > 1:
                     keys.extend(np.atleast_2d(array))
         cell = combine(keys)
@@ -68,7 +71,7 @@ class Tiles:
         trial[place], filled[place] = order, True
         return cls(trial, filled)
 
-    def unpack(self, values: Float[Any, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
+    def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
         """Back in the order of the rows."""
         return np.broadcast_to(values, self.trial.shape)[self.filled][np.argsort(self.trial[self.filled])]
 
@@ -77,16 +80,16 @@ class Tiles:
             array = np.atleast_2d(array)
             return array[:, trials] if array.shape[1] > 1 else array.reshape(-1, *[1] * trials.ndim)
 
-        constant, varying = [], []
+        constant: list[Slot] = []
+        varying: list[Slot] = []
         for slot in slots:
-            index, value = spread(slot.index, self.trial[0]).astype(np.int32), spread(slot.value, self.trial)
+            column, value = spread(slot.column, self.trial[0]).astype(np.int32), spread(slot.value, self.trial)
             if (value == value[:, :1]).all():
-                constant.append((index, value[:, 0]))
+                constant.append(Slot(column, value[:, 0]))
             else:
-                varying.append((index, value.astype(dtype)))
-        shape = np.broadcast_shapes((1, 1), *(array.shape for pair in constant for array in pair))
-        indices, values = (
-            np.array([np.broadcast_to(pair[part], shape) for pair in constant], kind).reshape(-1, *shape)
-            for part, kind in enumerate((np.int32, dtype))
-        )
-        return PackedDesign(indices, values, varying)  # type: ignore[arg-type]
+                varying.append(Slot(column, value.astype(dtype)))
+        shape = np.broadcast_shapes((1, 1), *(array.shape for slot in constant for array in slot))
+        columns, values = np.empty((len(constant), *shape), np.int32), np.empty((len(constant), *shape), dtype)
+        for i, slot in enumerate(constant):
+            columns[i], values[i] = slot
+        return PackedDesign(columns, values, varying)

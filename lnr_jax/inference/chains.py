@@ -11,7 +11,6 @@ from lnr_jax.inference.options import Inference
 from lnr_jax.inference.runtime import Runtime, vectorised
 from lnr_jax.numerics.arrow import Values
 
-
 Positions = Float[np.ndarray, "chain draw size"]
 
 

@@ -13,19 +13,19 @@ class Inference(Options):
 
     method: Literal["auto", "hmc", "nuts", "numpyro", "variational"] = "auto"
     """The engine."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """The same seed, CPU and versions give the same draws."""
-    chains: int = Field(4, ge=1, le=4096)
+    chains: int = Field(default=4, ge=1, le=4096)
     """The number of chains. Fewer than four never count as converged."""
-    warmup: int | None = Field(None, ge=50)
+    warmup: int | None = Field(default=None, ge=50)
     """Warm-up iterations a chain. Default: 200, or 1,000 for `numpyro`."""
-    draws: int | None = Field(None, ge=10)
+    draws: int | None = Field(default=None, ge=10)
     """Draws a chain. Default: as many as convergence takes, up to `max_draws`."""
-    max_draws: int = Field(10_000, ge=10)
+    max_draws: int = Field(default=10_000, ge=10)
     """The budget of draws a chain."""
-    min_ess: int = Field(400, ge=400)
+    min_ess: int = Field(default=400, ge=400)
     """The bulk and tail effective sample size that every parameter must reach."""
-    target_accept: float = Field(0.8, ge=0.5, le=0.999)
+    target_accept: float = Field(default=0.8, ge=0.5, le=0.999)
     """The acceptance rate that sets the step size. Higher is slower and diverges less."""
     precision: Literal["mixed", "float64"] = "mixed"
     """`mixed` evaluates trials in float32 and everything else, sums included, in float64."""

@@ -112,8 +112,8 @@ class Target:
 
     def _differentiate(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Any) -> Probe:
         differentiated = jax.value_and_grad(self._evaluate, (0, 1), has_aux=True)
-        (value, found), gradients = differentiated(position, nudges, stand_ins, data)
-        return Probe(value, *gradients, found.conditionals)
+        (value, found), (gradient, slopes) = differentiated(position, nudges, stand_ins, data)
+        return Probe(value, gradient, slopes, found.conditionals)
 
     def _zeros(self) -> Nudges:
         return {name: jnp.zeros(zeros.shape) for name, zeros in self.no_nudges.items()}

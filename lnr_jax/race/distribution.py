@@ -17,7 +17,7 @@ class LognormalRace(Distribution):
     `contaminant_rate` of trials take their time from it and their response at random.
     """
 
-    arg_constraints: dict[str, Any] = {  # noqa: RUF012 (NumPyro reads it from the class)
+    arg_constraints: dict[str, Any] = {
         "mu": constraints.real_vector,
         "sigma": constraints.independent(constraints.positive, 1),
         "shift": constraints.real,

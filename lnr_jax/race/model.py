@@ -16,6 +16,7 @@ from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import PackedDesign, Tiles
 from lnr_jax.errors import InputError, blame, listing
 from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
+from lnr_jax.numerics.arrow import Values
 from lnr_jax.race import density
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials, race_variables, read_trials
@@ -27,13 +28,13 @@ _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 
 class Arrays(NamedTuple):
-    rt: Float[Array, "width tiles"]
-    response: Int[Array, "width tiles"]
-    filled: Bool[Array, "width tiles"]
-    person: Int[Array, " tiles"]
+    rt: Float[Values, "width tiles"]
+    response: Int[Values, "width tiles"]
+    filled: Bool[Values, "width tiles"]
+    person: Int[Values, " tiles"]
     designs: dict[str, PackedDesign]
     constants: dict[str, Any]
-    log_contaminant: Float[Array, "width tiles"] | None
+    log_contaminant: Float[Values, "width tiles"] | None
 
 
 def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
@@ -113,13 +114,13 @@ class RaceModel:
         self.tiles = tiles = Tiles.plan(slots, trials.person.codes, [trials.response, trials.rt])
         log_contaminant = self._log_contaminant()
         self.arrays = Arrays(
-            trials.rt[tiles.trial].astype(self._dtype),  # type: ignore[arg-type]
-            trials.response[tiles.trial].astype(np.int8),  # type: ignore[arg-type]
-            tiles.filled,  # type: ignore[arg-type]
-            trials.person.codes[tiles.trial[0]].astype(np.int32),  # type: ignore[arg-type]
+            trials.rt[tiles.trial].astype(self._dtype),
+            trials.response[tiles.trial].astype(np.int8),
+            tiles.filled,
+            trials.person.codes[tiles.trial[0]].astype(np.int32),
             {name: tiles.pack(predictor.slots, self._dtype) for name, predictor in self.predictors.items()},
             {name: predictor.constants for name, predictor in self.predictors.items()},
-            None if log_contaminant is None else log_contaminant[tiles.trial].astype(self._dtype),  # type: ignore[arg-type]
+            None if log_contaminant is None else log_contaminant[tiles.trial].astype(self._dtype),
         )
 
     def _log_contaminant(self) -> Float[np.ndarray, " trials"] | None:

@@ -40,17 +40,17 @@ class RaceVariables(Variables):
             case ast.Call(ast.Name("match"), [ast.Name(column)], []):
                 return self._match(atom.text, column)
             case ast.Name("match") if "match" not in self.special:
-                if (column := stimulus_column(self.table, self.options)) is None:
+                if (key := stimulus_column(self.table, self.options)) is None:
                     raise InputError(
                         "'match' needs the column of correct options: name it in data.stimulus, or give model.mu "
                         f"without 'match'. The columns are: {listing(self.table.frame.columns)}."
                     )
                 if self.options.accumulators is None:
                     remedy = f"The responses are {listing(self.accumulators)}. If it is right, set data.accumulators."
-                    stray = positions(self.table, column, self.accumulators) < 0
-                    self.table.refuse(column, stray, "is never a response", remedy)
-                self.table.factor(column)  # refuses blanks
-                self.special["match"] = self._match("match", column)
+                    stray = positions(self.table, key, self.accumulators) < 0
+                    self.table.refuse(key, stray, "is never a response", remedy)
+                self.table.factor(key)  # refuses blanks
+                self.special["match"] = self._match("match", key)
         return super().resolve(atom, grouping=grouping)
 
     def _match(self, name: str, column: str) -> Covariate:

@@ -21,7 +21,7 @@ class Cells:
         self.groupings = [person.dim] if self.person_site else []
 
         def by_cell(values: np.ndarray, statistic: str) -> np.ndarray:
-            cells, values = np.broadcast_arrays(term.slots[0].index, values)
+            cells, values = np.broadcast_arrays(term.slots[0].column, values)
             return pd.Series(values.ravel()).groupby(cells.ravel()).agg(statistic).to_numpy().reshape(term.shape)
 
         low, high = parameter.link.low, np.asarray(parameter.link.high)

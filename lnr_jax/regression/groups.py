@@ -81,7 +81,7 @@ class GroupEffects:
         if self.correlation:
             self.constants[self.correlation] = np.float64(book.concentration(self.correlation, "lkj(2)"))
         offset = self._seats[self.grouping.codes] * self.columns
-        self.slots = [Slot(offset + slot.index, slot.value) for slot in stack(self.terms)]
+        self.slots = [Slot(offset + slot.column, slot.value) for slot in stack(self.terms)]
 
     def claim_means(self, fixed: dict[str, Term]) -> None:
         """Take out of `fixed` the terms that are also this group's, and centre the site on them.

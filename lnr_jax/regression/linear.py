@@ -61,10 +61,10 @@ class Linear:
         unclaimed = dict(self._fixed)
         for group in sorted(groups, key=lambda group: not group.correlation):
             group.claim_means(unclaimed)
-        self.slots, self._edges = stack(fixed), np.cumsum([0, *(x.size for x in [*fixed, *groups])])
+        self.slots, self._edges = stack(fixed), np.cumsum([0, *(t.size for t in fixed), *(g.size for g in groups)])
         for group, offset in zip(groups, self._edges[len(fixed) :], strict=False):
             self.constants |= group.constants
-            self.slots += [Slot(slot.index + offset, slot.value) for slot in group.slots]
+            self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
         self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ from lnr_jax.race.simulation import simulate_trials
 from lnr_jax.results.fit import Fit
 from lnr_jax.run.config import Config, ConfigFile
 
-Source = pd.DataFrame | Path | str
+Source: TypeAlias = pd.DataFrame | Path | str
 
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
 
@@ -128,7 +128,7 @@ def fit_numpyro(
     arrays = {i: np.asarray(x) for i, x in enumerate(leaves) if isinstance(x, np.ndarray | jax.Array | pd.Series)}
 
     def call(traced: dict[int, jax.Array]) -> None:
-        positional, named = structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves))
+        positional, named = jax.tree.unflatten(structure, [traced.get(i, leaf) for i, leaf in enumerate(leaves)])
         program(*positional, **named)
 
     model = Model(call, arrays, plate, start={k: np.asarray(v, float) for k, v in (start or {}).items()})

@@ -1,5 +1,7 @@
 """The `lnr-jax` command. Heavy imports wait until the config has been read."""
 
+import atexit
+import gc
 import os
 import shlex
 from collections.abc import Iterator
@@ -35,7 +37,10 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(BAD_INPUT) from None
 
 
-def _cache_compilations() -> None:
+def _set_up_process() -> None:
+    # Imports and tracing make millions of lasting objects; scanning them, at exit too, would cost a second.
+    gc.set_threshold(200_000, 20, 100)
+    atexit.register(gc.freeze)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lnr-jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
@@ -58,7 +63,7 @@ def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Fast Bayesian fits of lognormal race models. Start with: lnr-jax init race study"""
-    _cache_compilations()
+    _set_up_process()
 
 
 @app.command()

@@ -1,0 +1,109 @@
+"""Time lnr_jax and its peers, one after another, on the same data and cores.
+
+    python benchmarks/time_to_answer.py [--workloads race-irt race-lexical] [--peers numpyro stan] [--out DIR]
+
+Prints a table and writes results.json. docs/benchmarks.md gives the metric and the peers' set-up.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+HERE = Path(__file__).parent
+# Chains, warm-up and draws. The shortened runs favour the peer.
+PEER_SETTINGS = {
+    ("race-irt", "numpyro"): (4, 1000, 1000),
+    ("race-irt", "stan"): (4, 1000, 1000),
+    ("race-lexical", "numpyro"): (2, 500, 1000),
+    ("race-lexical", "stan"): (1, 300, 500),
+}
+
+
+def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
+    chains, warmup, draws = PEER_SETTINGS[workload, peer]
+    options = [f"--chains={chains}", f"--warmup={warmup}", f"--draws={draws}"]
+    command = [sys.executable, HERE / "peers.py", peer, workload, data, out, *options]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
+
+
+def run_ours(workload: str, data: Path, out: Path, seed: int) -> dict:
+    """The whole process, from an empty compilation cache."""
+    config = HERE.parent / "configs" / f"{workload}.yaml"
+    options = [f"--data={data}", f"--out={out}", f"--seed={seed}", "--set=report=false", "--overwrite", "--quiet"]
+    with tempfile.TemporaryDirectory() as cache:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            [Path(sys.executable).with_name("lnr-jax"), "fit", config, *options],
+            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
+            stdout=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - began
+    if status:
+        raise SystemExit(f"lnr-jax did not converge on {workload}; see {out}")
+    record = json.loads((out / "run.json").read_text())
+    sampling, ess = record["seconds"]["sampling"], record["diagnostics"]["min_ess_bulk"]
+    return {
+        "engine": "lnr_jax",
+        "workload": workload,
+        "setup_s": round(wall - sampling, 1),
+        "sampling_s": round(sampling, 1),
+        "min_ess": round(ess),
+        "time_to_answer_s": round(wall - sampling + sampling * 400 / ess, 2),
+        "peak_gb": round(usage.ru_maxrss / 2**20, 2),
+    }
+
+
+def largest_disagreement(ours: Path, theirs: Path) -> float:
+    """Between the shifts' posterior means, in joint Monte Carlo errors: a timing counts only with the right answer."""
+    mine = pd.read_csv(ours / "summary.csv", index_col=0).filter(regex=r"^shift\[", axis=0)
+    peer = pd.read_csv(theirs, index_col=0).filter(regex=r"^psi\[", axis=0)
+    error = np.hypot(mine.sd.to_numpy() / np.sqrt(mine.ess_bulk.to_numpy()), peer.mcse_mean.to_numpy())
+    return round(float(np.abs((mine.estimate.to_numpy() - peer["mean"].to_numpy()) / error).max()), 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workloads", nargs="+", default=["race-irt", "race-lexical"])
+    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan"])
+    parser.add_argument("--repeats", type=int, default=3, help="our runs, of which the median is reported")
+    parser.add_argument("--out", type=Path, default=HERE / "out")
+    args = parser.parse_args()
+    rows = []
+    for workload in args.workloads:
+        subprocess.run([sys.executable, HERE / "workloads.py", workload, args.out], check=True)
+        data, folder = args.out / f"{workload}.csv", args.out / f"{workload}-fit"
+        runs = [run_ours(workload, data, folder, seed) for seed in range(args.repeats)]
+        times = [run["time_to_answer_s"] for run in runs]
+        rows.append(ours := runs[times.index(statistics.median_high(times))] | {"all_times_s": times})
+        for peer in args.peers:
+            row = run_peer(peer, workload, data, args.out)
+            row["times_ours"] = round(row["time_to_answer_s"] / ours["time_to_answer_s"], 1)
+            row["largest_z"] = largest_disagreement(folder, args.out / f"{workload}.{peer}.csv")
+            rows.append(row)
+        (args.out / "results.json").write_text(json.dumps(rows, indent=2))
+    shown = [
+        "workload",
+        "engine",
+        "setup_s",
+        "sampling_s",
+        "min_ess",
+        "time_to_answer_s",
+        "times_ours",
+        "largest_z",
+        "peak_gb",
+    ]
+    print(pd.DataFrame(rows).reindex(columns=shown).to_string(index=False, na_rep=""))
+
+
+if __name__ == "__main__":
+    main()
