@@ -65,8 +65,10 @@ def build(source, precision="float64", data=None, **model):
 def moments(draws):
     """Means and sds of (chain, draw, ...) draws, flattened, with ArviZ's Monte Carlo errors."""
     draws = np.asarray(draws, float).reshape(*np.shape(draws)[:2], -1)
-    errors = {f"mcse_{kind}": array_stats.mcse(draws, 0, 1, method=kind) for kind in ("mean", "sd")}
-    return pd.DataFrame({"mean": draws.mean((0, 1)), "sd": draws.std((0, 1), ddof=1), **errors})
+    mean, sd = draws.mean((0, 1)), draws.std((0, 1), ddof=1)
+    # The sd's error comes from the mixing of the squares, which is slower than that of antithetic draws.
+    mcse_mean, mcse_variance = (array_stats.mcse(x, 0, 1, method="mean") for x in (draws, (draws - mean) ** 2))
+    return pd.DataFrame({"mean": mean, "sd": sd, "mcse_mean": mcse_mean, "mcse_sd": mcse_variance / (2 * sd)})
 
 
 def assert_same_moments(ours, other):

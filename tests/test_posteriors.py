@@ -61,20 +61,20 @@ def test_a_guess_and_a_pause_move_no_shift_by_its_sd():
 def test_an_ambiguous_persons_two_shifts_get_the_weights_of_quadrature():
     """A few fast trials are either guesses, or the leading edge of a race with a smaller shift."""
     times = 0.4 + stats.lognorm(0.5, scale=0.3).ppf((np.arange(60) + 0.5) / 60)
-    rt = np.concatenate([times, [0.30, 0.31, 0.32]])
-    table = pd.DataFrame({"person": np.repeat([1, 2], [63, 60]), "response": "go", "rt": np.concatenate([rt, times])})
+    rt = np.concatenate([times, [0.30, 0.31]])
+    table = pd.DataFrame({"person": np.repeat([1, 2], [62, 60]), "response": "go", "rt": np.concatenate([rt, times])})
     model = lnr_jax.Race(
         mu="0 + (1 | person)",
         shift="0 + person",
         contaminants={"rate": "1", "density": "half_cauchy(0.6)"},
         priors={
             "sd_*": "uniform(0.9999, 1.0001)", "sigma": "uniform(0.4499, 0.4501)",
-            "contaminant_rate": "uniform(0.00009999, 0.00010001)", "shift": "uniform(0, 0.6)",
+            "contaminant_rate": "uniform(0.00019999, 0.00020001)", "shift": "uniform(0, 0.6)",
         },
     )  # fmt: skip
     shift, mu = np.meshgrid(np.linspace(0.0005, 0.5995, 600), np.linspace(-2, 0, 300))
     race = stats.lognorm(0.45, shift[..., None], np.exp(mu)[..., None]).pdf(rt)
-    weight = ((0.9999 * race + 0.0001 * stats.halfcauchy(scale=0.6).pdf(rt)).prod(2) * stats.norm.pdf(mu)).sum(0)
+    weight = ((0.9998 * race + 0.0002 * stats.halfcauchy(scale=0.6).pdf(rt)).prod(2) * stats.norm.pdf(mu)).sum(0)
     expected = weight[shift[0] > 0.32].sum() / weight.sum()
     assert 0.1 < expected < 0.9
     fit = lnr_jax.fit(model, table, inference={"min_ess": 1000}, progress=False)

@@ -4,9 +4,12 @@ A tile is a column of `width` trials. Coefficients are gathered once a tile and 
 hot path neither gathers nor scatters per trial unless every trial is a cell of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -16,6 +19,7 @@ from lnr_jax.data.design import Slot
 from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
+_CACHED_TRIALS = 3000  # the temporaries of about this many trials stay in a core's cache
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
 _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficients
 
@@ -29,25 +33,79 @@ def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
     return combined
 
 
-class PackedDesign(NamedTuple):
-    """Slots that are constant down every tile, stacked, and the rest, whose values are (options, width, tiles)."""
+ByOption = list[Float[Values, "*rows tiles"]]  # apart, since XLA does not vectorise a stacked gradient
 
+
+class Gathered(NamedTuple):
+    """A design's coefficients by tile: the part of the sum that is constant down it, and each covariate's slope."""
+
+    constant: ByOption
+    slopes: list[ByOption]
+
+    def at(self, covariates: list[ByOption]) -> ByOption:
+        options = max(map(len, [self.constant, *self.slopes, *covariates]))
+        return [
+            sum(
+                (s[i % len(s)] * c[i % len(c)] for s, c in zip(self.slopes, covariates, strict=True)),
+                self.constant[i % len(self.constant)],
+            )
+            for i in range(options)
+        ]
+
+
+class PackedDesign(NamedTuple):
     column: Int[Values, "slots options tiles"]
     value: Float[Values, "slots options tiles"]
-    varying: list[Slot]
+    slope_columns: list[Int[Values, "options tiles"]]
+    covariates: list[ByOption]
 
-    def times(self, coefficients: Float[Array, " columns"], dtype: type) -> Float[Array, "options #width tiles"]:
-        def gather(index: Values) -> Array:
-            return coefficients.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(dtype)
+    def gather(self, coefficients: Float[Array, " columns"]) -> Gathered:
+        dtype = self.value.dtype
 
-        constant = sum(jnp.unstack(gather(self.column) * self.value), jnp.zeros(self.column.shape[1:], dtype))
-        return sum((gather(index)[:, None] * value for index, value in self.varying), constant[:, None])
+        def take(column: Values) -> Array:
+            return coefficients.at[column].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(dtype)
+
+        constant = sum(jnp.unstack(take(self.column) * self.value), jnp.zeros(self.column.shape[1:], dtype))
+        return Gathered(list(jnp.unstack(constant)), [list(jnp.unstack(take(column))) for column in self.slope_columns])
+
+
+def sum_down(terms: Callable[[Any, Any], Array], by_tile: Any, by_trial: Any, rows: int) -> Float[Array, " tiles"]:
+    """Each tile's sum of `terms(by_tile, by_trial)`, taking `rows` rows of trials at a time.
+
+    The gradient is added up in the same pass, so nothing as large as the data is ever written to memory.
+    """
+    tiles = max(leaf.shape[-1] for leaf in jax.tree.leaves(by_trial))
+    batches = jax.tree.map(lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), by_trial)
+
+    def total(function: Callable, by_tile: Any, batches: Any) -> Any:
+        spread = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, tiles)), by_tile)
+        traced = jax.jit(function)
+        first = jax.eval_shape(traced, spread, jax.tree.map(lambda leaf: leaf[0], batches))
+        zeros = jax.tree.map(jnp.zeros_like, first)
+        sums, _ = jax.lax.scan(
+            lambda sums, batch: (jax.tree.map(jnp.add, sums, traced(spread, batch)), None), zeros, batches
+        )
+        return jax.tree.map(lambda leaf: leaf.sum(0), sums)
+
+    def with_slopes(spread: Any, batch: Any) -> tuple[Array, Any]:
+        value, pull_back = jax.vjp(lambda spread: terms(spread, batch), spread)
+        return value, pull_back(jnp.ones_like(value))[0]
+
+    summed = jax.custom_jvp(partial(total, terms))
+
+    @summed.defjvp
+    def _(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+        value, slopes = total(with_slopes, *primals)
+        return value, jax.tree.reduce(jnp.add, jax.tree.map(jnp.multiply, slopes, tangents[0]))
+
+    return summed(by_tile, batches)
 
 
 @dataclass(frozen=True)
 class Tiles:
     trial: Int[np.ndarray, "width tiles"]  # padding repeats the tile's first trial
     filled: Bool[np.ndarray, "width tiles"]
+    rows: int  # how many to evaluate at once; it divides the width
 
     @classmethod
     def plan(cls, slots: list[Slot], person: Int[np.ndarray, " trials"], within: list[np.ndarray]) -> Self:
@@ -67,9 +125,12 @@ class Tiles:
         rank = np.arange(len(cell)) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = rank % width == 0
         place = rank % width, np.cumsum(starts) - 1
+        batches = 1 if jax.default_backend() != "cpu" else min(width, -(-width * int(starts.sum()) // _CACHED_TRIALS))
+        rows = -(-width // batches)
+        width = -(-width // rows) * rows
         trial, filled = np.tile(order[starts], (width, 1)), np.zeros((width, starts.sum()), bool)
         trial[place], filled[place] = order, True
-        return cls(trial, filled)
+        return cls(trial, filled, rows)
 
     def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
         """Back in the order of the rows."""
@@ -89,7 +150,8 @@ class Tiles:
             else:
                 varying.append(Slot(column, value.astype(dtype)))
         shape = np.broadcast_shapes((1, 1), *(array.shape for slot in constant for array in slot))
-        columns, values = np.empty((len(constant), *shape), np.int32), np.empty((len(constant), *shape), dtype)
+        columns = np.empty((len(constant), *shape), np.int32)
+        values: np.ndarray = np.empty(columns.shape, dtype)
         for i, slot in enumerate(constant):
             columns[i], values[i] = slot
-        return PackedDesign(columns, values, varying)
+        return PackedDesign(columns, values, [slot.column for slot in varying], [list(slot.value) for slot in varying])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, nuts
+from blackjax.mcmc import hmc, integrators, nuts
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.inference.chains import Stats
@@ -79,7 +79,10 @@ def build_kernel(target: Target, method: str) -> Callable:
             if method == "nuts":
                 state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
             else:
-                state, info = hmc.build_kernel()(key, state, log_density, plan.step_size, unit, plan.steps)
+                # With frequencies this alike, two gradients a step allow steps three or four times as long.
+                state, info = hmc.build_kernel(integrators.mclachlan)(
+                    key, state, log_density, plan.step_size, unit, plan.steps
+                )
             steps = info.num_integration_steps
             stats = Stats(info.acceptance_rate, info.is_divergent, steps, plan.step_size, info.energy, state.logdensity)
             return state, History(geometry.position(centre, state.position), stats, state)

@@ -25,7 +25,7 @@ class Inference(Options):
     """The budget of draws a chain."""
     min_ess: int = Field(default=400, ge=400)
     """The bulk and tail effective sample size that every parameter must reach."""
-    target_accept: float = Field(default=0.8, ge=0.5, le=0.999)
+    target_accept: float = Field(default=0.9, ge=0.5, le=0.999)
     """The acceptance rate that sets the step size. Higher is slower and diverges less."""
     precision: Literal["mixed", "float64"] = "mixed"
     """`mixed` evaluates trials in float32 and everything else, sums included, in float64."""

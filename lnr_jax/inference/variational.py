@@ -19,8 +19,8 @@ from lnr_jax.inference.whitened import WhitenedSampler
 from lnr_jax.numerics.arrow import Arrow
 
 DEFAULT_DRAWS = 1000
-MAX_SHIFT = 0.5  # sds
-MAX_SD_RATIO = 1.5
+MAX_SHIFT = 0.35  # sds
+MAX_SD_RATIO = 1.3
 MAX_UNIT_FAILURES = 0.02
 _STEPS = 150  # in each of two rounds, with the geometry refreshed between them
 _CHECK_CHAINS = 32
@@ -72,7 +72,7 @@ class Variational:
         with progress.phase("diagnostics"):
             self._checker.place(geometry, self._draw(centre, geometry, _CHECK_CHAINS))
             self._checker.tune_step_size(self._checker.advance(BATCH)[1])
-            positions, stats = self._checker.advance(BATCH)
+            positions, stats = self._checker.advance(2 * BATCH)
             summary, exact = (
                 summarise(x, mcmc=False) for x in (posterior, target.report(positions, geometry.stand_ins))
             )

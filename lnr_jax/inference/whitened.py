@@ -17,7 +17,7 @@ from lnr_jax.numerics.arrow import Arrow
 DEFAULT_WARMUP = 200
 _QUARTER_TURN = math.pi / 2  # after this long, a standard normal's draw is independent of the last
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MAX_STEPS = 256
+_MAX_STEPS = 128
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 
@@ -28,7 +28,7 @@ class WhitenedSampler:
     def __init__(self, target: Target, options: Inference, method: str) -> None:
         self._target, self._options = target, options
         self._iteration = 0
-        self._step_size = min(0.5, 1.4 * target.partition.size**-0.25)
+        self._step_size = 0.5
         # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Jumps add a cost worth spreading.
         self._reach = 1.5 if has_jumps(target) else 0.0
         zeros = np.zeros(target.partition.size)
@@ -41,8 +41,9 @@ class WhitenedSampler:
     def _plan(self, chain: int, first: int) -> Plan:
         keys = np.random.SeedSequence([self._options.seed, chain, first]).generate_state(2 * BATCH).reshape(BATCH, 2)
         u = (first + np.arange(BATCH)) * _GOLDEN % 1
-        steps = np.round(_QUARTER_TURN * (0.5 + u + self._reach * u * u) / self._step_size)
-        return Plan(keys, np.full(BATCH, self._step_size), np.clip(steps, 1, _MAX_STEPS).astype(int))
+        duration = _QUARTER_TURN * (0.5 + u + self._reach * u * u)
+        steps = np.minimum(np.ceil(duration / self._step_size), _MAX_STEPS).astype(int)
+        return Plan(keys, np.minimum(duration / steps, self._step_size), steps)
 
     def place(self, geometry: Geometry, positions: list[Position]) -> None:
         """Put a chain at each position."""
@@ -80,12 +81,12 @@ class WhitenedSampler:
                 finish(concatenate_draws(histories[len(histories) // 5 :]))
 
     def tune_step_size(self, stats: Stats, gain: float = 1.0) -> None:
-        """Leapfrog's acceptance rate is about 2 Phi(-c step^2), which can be solved for the step."""
+        """The acceptance rate is about 2 Phi(-c step^2), which can be solved for the step."""
         rates = np.nan_to_num(stats.acceptance_rate).mean(1)
         # A chain that is stuck must slow the others down, or it would never leave.
         rate = np.clip(rates.min() if rates.min() < 0.05 else rates.mean(), 0.01, 0.9999)
         ratio = math.sqrt(ndtri(self._options.target_accept / 2) / ndtri(rate / 2))
-        self._step_size = min(0.8, self._step_size * float(np.clip(ratio, 0.3, 1.5)) ** gain)
+        self._step_size = min(1.5, self._step_size * float(np.clip(ratio, 0.3, 1.5)) ** gain)
 
     def _refresh(self, history: History) -> None:
         target, old = self._target, self.geometry

@@ -4,7 +4,7 @@ JAX's own `log_ndtr` and `erfcx` lose their gradients, or their values, far in t
 """
 
 import math
-from functools import cache
+from functools import cache, reduce
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,8 @@ LOG_SQRT_2PI = math.log(SQRT_2PI)
 
 # x >= 0 is mapped to (x - _PIVOT) / (x + _PIVOT), on which a short polynomial is exact to rounding.
 _PIVOT = 4.0
-_DEGREE = {32: 10, 64: 28}
+_DEGREE = {32: 10, 64: 24}
+_SERIES_END = 0.025
 
 
 @cache
@@ -36,20 +37,24 @@ def _excess_polynomial(bits: int) -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(series.coef)[::-1].tolist()
 
 
+def _horner(coefficients: list[float], x: Array) -> Array:
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x))
+
+
 def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     """Log-survival, hazard and hazard - z, from one exp, one log and one polynomial."""
-    upper = z >= 0
+    z = jnp.asarray(z)
+    upper, bits = z >= 0, max(32, jnp.finfo(z.dtype).bits)
     x = jnp.minimum(jnp.abs(z), jnp.finfo(z.dtype).max ** 0.5 / 2)
     reciprocal = 1 / (x + _PIVOT)
     mapped = 1 - 2 * _PIVOT * reciprocal
-    polynomial = jnp.zeros_like(z)
-    for coefficient in _excess_polynomial(max(32, jnp.finfo(z.dtype).bits)):
-        polynomial = polynomial * mapped + coefficient
-    excess = polynomial * reciprocal
+    excess = _horner(_excess_polynomial(bits), mapped) * reciprocal
     hazard = x + excess
     density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
     odds = density / (hazard - density)  # of lying beyond x
-    log_term = jnp.log1p(jnp.where(upper, SQRT_2PI * hazard - 1, odds))
+    # log1p costs twice as much as log, and is needed only where a short series does as well.
+    series = odds * _horner([(-1) ** k / (k + 1) for k in range(bits // 8, -1, -1)], odds)
+    log_term = jnp.where(upper | (odds > _SERIES_END), jnp.log(jnp.where(upper, SQRT_2PI * hazard, 1 + odds)), series)
     # Ending in a division, which XLA will not repeat, keeps the polynomial from being fused into every consumer.
     value = jnp.where(upper, hazard, density * hazard) / jnp.where(upper, 1, hazard - density)
     return (

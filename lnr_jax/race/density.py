@@ -85,6 +85,13 @@ def log_survival(
     return jnp.where(elapsed <= 0, 0, jnp.where(elapsed == jnp.inf, -jnp.inf, total))
 
 
+def _log_sum(first: Array, second: Array) -> Array:
+    """`logaddexp` in one exp and one log, its gradient included."""
+    larger = first > second
+    high, low = jnp.where(larger, first, second), jnp.where(larger, second, first)
+    return high + jnp.log(1 + jnp.exp(low - jnp.where(high == -jnp.inf, 0, high)))
+
+
 def contaminate(
     log_race: Float[ArrayLike, "*#batch"],
     rate: Float[ArrayLike, "*#batch"],
@@ -96,7 +103,7 @@ def contaminate(
     """
     rate = jnp.asarray(rate)
     log_rate = jnp.where(rate == 0, -jnp.inf, jnp.log(jnp.where(rate == 0, 1, rate)))
-    return jnp.logaddexp(jnp.log1p(-rate) + log_race, log_rate + log_contaminant)
+    return _log_sum(jnp.log1p(-rate) + log_race, log_rate + log_contaminant)
 
 
 def simulate(

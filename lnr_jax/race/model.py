@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lnr_jax.data.design import Axis
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
-from lnr_jax.data.tiles import PackedDesign, Tiles
+from lnr_jax.data.tiles import ByOption, Gathered, PackedDesign, Tiles, sum_down
 from lnr_jax.errors import InputError, blame, listing
 from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
 from lnr_jax.numerics.arrow import Values
@@ -35,6 +35,10 @@ class Arrays(NamedTuple):
     designs: dict[str, PackedDesign]
     constants: dict[str, Any]
     log_contaminant: Float[Values, "width tiles"] | None
+
+    @property
+    def covariates(self) -> dict[str, list[ByOption]]:
+        return {name: design.covariates for name, design in self.designs.items()}
 
 
 def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
@@ -133,21 +137,37 @@ class RaceModel:
         inside = (rt >= prior.low) & (rt <= (np.inf if prior.high is None else prior.high))
         return np.where(inside, log_time, -np.inf) - np.log(len(self.trials.accumulators))
 
-    def trial_parameters(self, arrays: Arrays) -> dict[str, Array]:
-        """Declare every site. Each value broadcasts to (width, tiles), with accumulators last for mu and sigma."""
+    def _sample(self, arrays: Arrays) -> dict[str, Gathered]:
+        return {
+            name: arrays.designs[name].gather(predictor.sample(arrays.constants[name]))
+            for name, predictor in self.predictors.items()
+        }
+
+    def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> dict[str, Array]:
+        """Each value broadcasts to (rows, tiles), with accumulators last for mu and sigma."""
         values = {"shift": jnp.zeros((), self._dtype)}
         for name, predictor in self.predictors.items():
-            value = predictor.natural(arrays.designs[name].times(predictor.sample(arrays.constants[name]), self._dtype))
-            values[name] = jnp.moveaxis(value, 0, -1) if name in ("mu", "sigma") else value[0]
-        values["mu"] = jnp.broadcast_to(values["mu"], (*values["mu"].shape[:2], len(self.trials.accumulators)))
+            by_option = jnp.broadcast_arrays(*map(predictor.natural, gathered[name].at(covariates[name])))
+            values[name] = jnp.stack(by_option, -1) if name in ("mu", "sigma") else by_option[0]
+        values["mu"] = jnp.broadcast_to(values["mu"], (*values["mu"].shape[:-1], len(self.trials.accumulators)))
         return values
 
+    def trial_parameters(self, arrays: Arrays) -> dict[str, Array]:
+        """Declare the latent sites alone, and return every trial's parameters."""
+        return self._natural(self._sample(arrays), arrays.covariates)
+
+    def _log_terms(self, gathered: dict[str, Gathered], trials: tuple) -> Float[Array, "rows tiles"]:
+        rt, response, filled, log_contaminant, covariates = trials
+        values = self._natural(gathered, covariates)
+        terms = density.log_density(rt, response, values["mu"], values["sigma"], values["shift"])
+        if log_contaminant is not None:
+            terms = density.contaminate(terms, values["contaminant_rate"], log_contaminant)
+        return jnp.where(filled, terms, 0)
+
     def program(self, arrays: Arrays) -> None:
-        values = self.trial_parameters(arrays)
-        terms = density.log_density(arrays.rt, arrays.response, values["mu"], values["sigma"], values["shift"])
-        if arrays.log_contaminant is not None:
-            terms = density.contaminate(terms, values["contaminant_rate"], arrays.log_contaminant)
-        factor_by_person("trials", jnp.where(arrays.filled, terms, 0).sum(0).astype(float), arrays.person)
+        trials = arrays.rt, arrays.response, arrays.filled, arrays.log_contaminant, arrays.covariates
+        by_tile = sum_down(self._log_terms, self._sample(arrays), trials, self.tiles.rows)
+        factor_by_person("trials", by_tile.astype(float), arrays.person)
 
     def report(self, draws: SiteDraws) -> xr.Dataset:
         variables = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
