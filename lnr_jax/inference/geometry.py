@@ -81,7 +81,7 @@ def _rewhiten(target: Target, geometry: Geometry, position: Position, floor: flo
 
     def response(direction: Position) -> Position:
         step = root.times(direction)
-        change = target.probe(position - step, stand_ins).gradient - target.probe(position + step, stand_ins).gradient
+        change = target.gradient(position - step, stand_ins) - target.gradient(position + step, stand_ins)
         # A step that leaves the support was too long, which is what a high curvature says.
         return root.transpose_times(change / 2) if np.isfinite(change).all() else 16 * direction
 
@@ -116,7 +116,7 @@ def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Posi
             return 1 + abs(before), np.zeros_like(whitened)  # finite, so that the line search backs off
         return before - value, -geometry.root.transpose_times(gradient)
 
-    limits = {"maxiter": 25, "maxfun": 60, "gtol": 0.02}
+    limits = {"maxiter": 60, "maxfun": 100, "gtol": 0.02}
     found = minimize(loss, np.zeros_like(position), jac=True, method="L-BFGS-B", options=limits)
     return position + geometry.root.times(found.x), -found.fun
 
@@ -135,9 +135,9 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
     for done in range(_MODE_ROUNDS):
-        position, geometry = refresh(target, geometry, position, floor=0.05)
+        position, geometry = refresh(target, geometry, position, floor=0.02)
         position, gain = _climb(target, geometry, position)
-        if done >= 2 and gain < 1:
+        if done and gain < 1:
             break
     return position, geometry
 

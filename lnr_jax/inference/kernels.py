@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, integrators, nuts
+from blackjax.mcmc import hmc, nuts
+from blackjax.mcmc.integrators import IntegratorState
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.inference.chains import Stats
@@ -14,6 +15,7 @@ from lnr_jax.inference.target import Target, with_gradient
 from lnr_jax.numerics.arrow import Values, join
 
 _MAX_DOUBLINGS = 8
+_OUTER_KICK = 0.1931833275037836
 _JUMPS = 2
 _JUMP_RANGE = (1.5, 12.0)  # in conditional sds
 
@@ -30,6 +32,24 @@ class History(NamedTuple):
     positions: Float[Values, "*draws size"]
     stats: Stats
     whitened: hmc.HMCState
+
+
+def two_stage(log_density: Callable, _: Callable) -> Callable[[IntegratorState, Array], IntegratorState]:
+    """McLachlan's integrator for a unit mass. With frequencies this alike, its steps are 3 or 4 times leapfrog's.
+
+    BlackJAX's unrolls the two stages, which compiles the gradient twice.
+    """
+
+    def step(state: IntegratorState, size: Array) -> IntegratorState:
+        def stage(state: Any, kick: Array) -> tuple[IntegratorState, None]:
+            momentum = state.momentum + kick * size * state.logdensity_grad
+            position = state.position + size / 2 * momentum
+            value, gradient = jax.value_and_grad(log_density)(position)
+            return IntegratorState(position, momentum + (0.5 - kick) * size * gradient, value, gradient), None
+
+        return jax.lax.scan(stage, state, jnp.array([_OUTER_KICK, 0.5 - _OUTER_KICK]))[0]
+
+    return step
 
 
 def has_jumps(target: Target) -> bool:
@@ -79,8 +99,7 @@ def build_kernel(target: Target, method: str) -> Callable:
             if method == "nuts":
                 state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
             else:
-                # With frequencies this alike, two gradients a step allow steps three or four times as long.
-                state, info = hmc.build_kernel(integrators.mclachlan)(
+                state, info = hmc.build_kernel(two_stage)(
                     key, state, log_density, plan.step_size, unit, plan.steps
                 )
             steps = info.num_integration_steps

@@ -18,7 +18,7 @@ class Inference(Options):
     chains: int = Field(default=4, ge=1, le=4096)
     """The number of chains. Fewer than four never count as converged."""
     warmup: int | None = Field(default=None, ge=50)
-    """Warm-up iterations a chain. Default: 200, or 1,000 for `numpyro`."""
+    """Warm-up iterations a chain. Default: 150, or 1,000 for `numpyro`."""
     draws: int | None = Field(default=None, ge=10)
     """Draws a chain. Default: as many as convergence takes, up to `max_draws`."""
     max_draws: int = Field(default=10_000, ge=10)

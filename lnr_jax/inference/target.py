@@ -133,6 +133,10 @@ class Target:
         found = self._compiled_probe(position, self.no_nudges | (nudges or {}), stand_ins, self.data)
         return jax.tree.map(np.asarray, found)
 
+    def gradient(self, position: Float[np.ndarray, " size"], stand_ins: StandIns) -> Float[np.ndarray, " size"]:
+        """For use on the host, where fetching the rest of a probe would cost as much again."""
+        return np.asarray(self._compiled_probe(position, self.no_nudges, stand_ins, self.data).gradient)
+
     def report(self, positions: Float[np.ndarray, "chain draw size"], stand_ins: StandIns) -> xr.Dataset:
         """The variables that users see, in single precision, which is far finer than Monte Carlo error."""
         flat = positions.reshape(-1, positions.shape[-1])

@@ -40,7 +40,7 @@ class Variational:
         target, root = self._target, geometry.root
 
         def slope(whitened: Position) -> Position:
-            return root.transpose_times(target.probe(centre + root.times(whitened), geometry.stand_ins).gradient)
+            return root.transpose_times(target.gradient(centre + root.times(whitened), geometry.stand_ins))
 
         parameters = np.zeros((2, len(centre)))
         state: Any = self._adam.init(parameters)

@@ -14,7 +14,7 @@ from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.target import BATCH, Target
 from lnr_jax.numerics.arrow import Arrow
 
-DEFAULT_WARMUP = 200
+DEFAULT_WARMUP = 150
 _QUARTER_TURN = math.pi / 2  # after this long, a standard normal's draw is independent of the last
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_STEPS = 128
@@ -70,7 +70,7 @@ class WhitenedSampler:
             mode, geometry = find_mode(self._target)
             self.place(geometry, disperse(self._target, geometry, mode, self._options))
         iterations = self._options.warmup or DEFAULT_WARMUP
-        windows = (0.15, self._refresh), (0.2, self._refresh), (0.4, self._rescale), (0.25, self._settle)
+        windows = (0.3, self._refresh), (0.4, self._rescale), (0.3, self._settle)
         with progress.phase("warmup", total=iterations):
             for share, finish in windows:
                 histories = []
