@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import CONFIGS, ROOT, race_trials, z_limit
+from scipy import stats
+from support import CONFIGS, FALSE_ALARM, ROOT, race_trials, z_limit
 from typer.testing import CliRunner
 
 import lnr_jax
 from lnr_jax.run.cli import TEMPLATES, app
-from lnr_jax.run.config import ConfigFile
+from lnr_jax.run.config import Config, ConfigFile
 
 SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), contaminants: false}\n"
 
@@ -143,3 +144,29 @@ lnr_jax.fit_config({str(study / "small.yaml")!r}, progress=False)
 print({{name for name, value in before.items() if jax.config.values[name] != value}}, jax.numpy.ones(1).dtype)
 """
     assert python(code) == "0\nset() float32\n"
+
+
+def test_a_failed_overwrite_loses_neither_fit(tmp_path):
+    fit = lnr_jax.load(ROOT / "tests/stored/format-1")
+    fit.save(tmp_path)
+    (tmp_path / "per_person.csv").unlink()
+    (tmp_path / "per_person.csv").mkdir()  # cannot be replaced, like a file that a spreadsheet has locked
+    with pytest.raises(lnr_jax.InputError, match="The new fit is whole in"):
+        fit.save(tmp_path, overwrite=True)
+    for folder in (tmp_path, *tmp_path.glob("unsaved-*")):
+        xr.testing.assert_equal(lnr_jax.load(folder).posterior, fit.posterior)
+
+
+def test_simulated_values_follow_their_own_range_not_the_design_or_the_prior():
+    model = lnr_jax.Race(
+        mu="1", contaminants=False, priors={"shift": "uniform(0, 2)", "mu_Intercept": "uniform(-3, 3)"}
+    )
+    design = {"crossed": {"person": 200, "stimulus": 2}, "parameters": {"mu_Intercept": "normal(-1, 0.01)"}}
+    _, truth = lnr_jax.simulate(model, data={"simulate": design})
+    assert stats.kstest(truth.filter(like="shift"), stats.uniform(0, 2).cdf).pvalue > FALSE_ALARM
+    assert truth["mu_Intercept"] < -0.9
+
+
+def test_the_resolved_config_is_a_config():
+    record = lnr_jax.load(ROOT / "tests/stored/format-1").run["config"]
+    assert Config.model_validate(record).model_dump(mode="json") == record

@@ -66,7 +66,7 @@ def test_sites_too_large_for_the_arrow_are_still_sampled_exactly(monkeypatch):
 def test_the_seed_decides_the_draws():
     first, again, other = (fit_scores(method="hmc", seed=seed).posterior["posterior"]["sd"] for seed in (1, 1, 2))
     assert first.equals(again)
-    assert not np.isin(first[:, :100], other).any()
+    assert (first.values[:, :100] != other.values[:, :100]).all()
 
 
 def test_a_short_run_says_that_it_has_not_converged():

@@ -112,3 +112,46 @@ def test_wrong_units_are_refused(trials, factor, unit, suggested):
 def test_text_that_looks_missing_stays_text(trials, tmp_path):
     trials.replace({"easy": "NA", "hard": "nan"}).to_csv(path := tmp_path / "trials.csv", index=False)
     assert build(path, mu="0 + condition").coding["condition"] == "factor with 2 levels"
+
+
+def test_person_in_a_formula_is_always_the_declared_column(trials):
+    other = trials.rename(columns={"person": "subject"}).assign(person=np.arange(len(trials)) % 3)
+    assert build(other, data={"person": "subject"}).groupings == {"person": "subject"}
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (
+            lambda t: t.replace({"stimulus": {"right": "Right"}}),
+            {"data": {"accumulators": ["left", "right"]}},
+            "'Right'",
+        ),
+        (lambda t: t.assign(match="same"), {}, "Rename the column"),
+        (lambda t: t.rename(columns={"person": "subject"}), {"mu": "(1 | condition)"}, "Did you mean 'subject'"),
+        (
+            lambda t: t.assign(response=t.response.mask(t.rt > 0.8, "NA")),
+            {"mu": "1", "data": {"stimulus": False}},
+            "'NA'",
+        ),
+        (lambda t: t.assign(contrast=t.contrast.mask(t.rt > 0.8)), {"mu": "I(contrast > 0)"}, "undefined"),
+        (
+            lambda t: t.assign(response=t.response.mask(t.rt > 0.8)),
+            {"data": {"derive": {"ok": "response == stimulus"}, "accuracy": "ok"}},
+            "not a finite number",
+        ),
+    ],
+)
+def test_what_would_quietly_change_the_model_is_refused(trials, change, options, message):
+    with pytest.raises(InputError, match=message):
+        build(change(trials), **options)
+
+
+def test_an_empty_contaminants_section_means_the_defaults(trials):
+    assert "contaminant_rate" in build(trials, contaminants=None).predictors
+
+
+def test_a_shift_formula_starts_below_the_fastest_time(trials):
+    trials.loc[0, "rt"] = 0.1
+    start = build(trials, shift="condition", contaminants=False).model.start
+    assert np.exp(start["log_shift_Intercept"] + start["log_shift_condition"] * (trials.condition[0] == "hard")) < 0.1

@@ -58,8 +58,8 @@ def test_contrasts_covariates_options_and_crossed_and_nested_groups(x64):
     rng = np.random.default_rng(1)
     trials = race_trials(rng, people=5, each=60).sample(250, random_state=1)
     trials = trials.assign(
-        item=rng.integers(9, size=250), level=rng.choice(["low", "mid", "high"], 250), cue=rng.choice([*SIDES, "none"], 250),
-        left_value=rng.random(250), right_value=rng.random(250),
+        item=rng.integers(9, size=250), level=rng.choice(["low", "mid", "high"], 250),
+        cue=rng.choice([*SIDES, "none"], 250), left_value=rng.random(250), right_value=rng.random(250),
     ).query("not (person == 'p2' and condition == 'hard')")  # fmt: skip
     race = build(
         trials,

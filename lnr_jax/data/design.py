@@ -99,16 +99,21 @@ class Variables:
             case ast.Call(ast.Name("C" | "factor"), [ast.Name(name) as inner], []):
                 return self.resolve(formula.Atom(name, inner), grouping=True)
             case ast.Name(name) if name in self.special:
+                if name in self.table.frame:
+                    raise InputError(
+                        f"{name!r} has a meaning of its own in formulas, but {self.table.source} also has a column "
+                        "of that name. Rename the column."
+                    )
                 return self.special[name]
             case ast.Name(name):
-                if self.table.find(name) == self.person.name or (name == "person" and not self.table.find(name)):
+                if name == "person" or self.table.find(name) == self.person.name:
                     return self.person
                 header = str(self.table.column(name, tuple(self.special)).name)
                 declared = header in map(self.table.find, [*self.factors, *self.contrasts])
                 if grouping or declared or not self.table.holds_numbers(name):
                     return self.table.factor(name)
                 return Covariate(name, self.table.numbers(name))
-        values = evaluate(atom.node, self.table)
+        values = evaluate(atom.node, self.table, strict=True)
         for name in (node.id for node in ast.walk(atom.node) if isinstance(node, ast.Name)):
             if self.table.find(name):
                 self.table.refuse(name, ~np.isfinite(values), f"leaves {atom.text} undefined", "Exclude such rows.")

@@ -28,10 +28,25 @@ _FUNCTIONS: dict[str, Callable] = {
 }  # fmt: skip
 
 
-def evaluate(node: ast.expr, table: Table) -> Float[np.ndarray, " rows"]:
-    """One number a row: 1 or 0 for a condition, and NaN where a cell is not a number."""
+def evaluate(node: ast.expr, table: Table, *, strict: bool = False) -> Float[np.ndarray, " rows"]:
+    """One number a row: 1 or 0 for a condition, and NaN where a cell is not a number.
+
+    A comparison with a missing value is false, or with `strict` NaN, so that it cannot pass for a real 0.
+    """
     with np.errstate(all="ignore"):
-        return np.broadcast_to(np.asarray(_value(node, table), float), len(table))
+        values = np.broadcast_to(np.asarray(_value(node, table), float), len(table))
+    return np.where(_missing_input(node, table), np.nan, values) if strict else values
+
+
+def _missing_input(node: ast.AST, table: Table) -> Any:
+    match node:
+        case ast.Name(name):
+            return np.isnan(table.numbers_or_nan(name)) if table.holds_numbers(name) else _labels(node, table) == ""
+        case ast.Call(ast.Name(function), arguments):
+            parts: Any = [] if function in ("missing", "finite") else arguments
+        case _:
+            parts = ast.iter_child_nodes(node)
+    return reduce(np.logical_or, (_missing_input(part, table) for part in parts), np.False_)
 
 
 def constant(node: ast.expr) -> float:
@@ -113,4 +128,4 @@ def exclude_and_derive(table: Table, options: Data) -> None:
         with blame("data", "derive", name):
             if name in table.frame:
                 raise InputError(f"{table.source} already has a column {name!r}. Choose another name.")
-            table.frame = table.frame.assign(**{name: evaluate(parse(expression), table)})
+            table.frame = table.frame.assign(**{name: evaluate(parse(expression), table, strict=True)})

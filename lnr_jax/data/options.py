@@ -53,8 +53,8 @@ class Data(Options):
     """The column of chosen options."""
     accuracy: Text | None = None
     """A column of 1 (correct) and 0 (error), read instead of `response`."""
-    stimulus: Text | None = None
-    """The column of correct options, to which `match` refers. Default: `stimulus`, if there is one."""
+    stimulus: Literal[False] | Text | None = None
+    """The column of correct options, for `match`. Default: `stimulus`, if there is one; `false` for none."""
     accumulators: list[Text] | None = None
     """The response options, in order. Default: those in the data, sorted."""
     per_option: dict[Text, dict[Text, Text]] = {}

@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from lzma import LZMAError
 from pathlib import Path
 from typing import Self
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -20,7 +23,7 @@ _NUMBER_LIKE = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 def label(value: object) -> str:
     """A value as a label: 5, 5.0 and " 5.0" are all "5", and "007" stays as it is."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", str(value).strip())
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", str(value).strip())
 
 
 def option_label(value: object) -> str:
@@ -81,7 +84,7 @@ class Table:
                 f"{path} is not a table with its header on line 1 and {options.separator!r} between columns "
                 f"({str(error).strip()}). Remove any lines above the header, or set data.separator."
             ) from None
-        except (OSError, EOFError, LookupError) as error:
+        except (OSError, EOFError, LookupError, ValueError, BadZipFile, LZMAError, zlib.error) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
         cells.index += 1
         frame = cells.iloc[1:].set_axis([name.strip() for name in cells.iloc[0]], axis=1)
@@ -181,4 +184,4 @@ def open_table(source: pd.DataFrame | Path | str, options: Data) -> Table:
     if isinstance(source, pd.DataFrame):
         return Table.from_frame(source, decimal=options.decimal)
     with blame(*(("data", "file") if source == options.file else ())):
-        return Table.read(Path(source), options)
+        return Table.read(Path(source).expanduser(), options)

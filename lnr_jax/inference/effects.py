@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.normal import LOG_SQRT_2PI
+from lnr_jax.numerics.small import covariance_root
 
 MAX_COLUMNS = 64
 
@@ -64,9 +64,8 @@ def transport(
         conditional = Conditional(loc + sd * standard, loc + sd * centre, (sd * shrink)[..., None] * identity)
     else:
         scale = jnp.broadcast_to(base.scale_tril, (*fn.shape(), z.shape[1])).reshape(precision.shape)
-        # Factorising in reverse order makes root triangular, so that it does not rotate as the prior changes.
-        upper = jnp.linalg.cholesky((identity + scale.mT @ precision @ scale)[:, ::-1, ::-1])[:, ::-1, ::-1]
-        inverse = solve_triangular(upper.mT, jnp.broadcast_to(identity, upper.shape), lower=True)
+        # Both factors are lower triangular, so the root does not rotate as the prior changes.
+        inverse = covariance_root(identity + scale.mT @ precision @ scale)
         shrink, root = jnp.diagonal(inverse, axis1=1, axis2=2), scale @ inverse
         lead = _times(root.mT, slope + _times(precision, anchor - loc))
         standard = _times(inverse, lead + z)
@@ -75,4 +74,4 @@ def transport(
 
 
 def _times(matrix: Float[Array, "levels n n"], vector: Float[Array, "levels n"]) -> Float[Array, "levels n"]:
-    return (matrix * vector[:, None]).sum(2)
+    return (matrix @ vector[..., None])[..., 0]

@@ -99,9 +99,7 @@ def build_kernel(target: Target, method: str) -> Callable:
             if method == "nuts":
                 state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
             else:
-                state, info = hmc.build_kernel(two_stage)(
-                    key, state, log_density, plan.step_size, unit, plan.steps
-                )
+                state, info = hmc.build_kernel(two_stage)(key, state, log_density, plan.step_size, unit, plan.steps)
             steps = info.num_integration_steps
             stats = Stats(info.acceptance_rate, info.is_divergent, steps, plan.step_size, info.energy, state.logdensity)
             return state, History(geometry.position(centre, state.position), stats, state)

@@ -153,7 +153,10 @@ class Target:
         for name, plates in self._plates.items():
             by_axis = {axis: plate for plate, axis in plates.items()}
             dims = [by_axis.get(axis, f"{name}_dim_{axis}") for axis in range(draws[name].ndim - 2)]
-            variables[name] = (["chain", "draw", *dims], draws[name], {PER_UNIT: 1} if plates else {})
+            title, *dims = (
+                text.replace("/", ".") for text in (name, *dims)
+            )  # `scope` adds slashes; netCDF forbids them
+            variables[title] = (["chain", "draw", *dims], draws[name], {PER_UNIT: 1} if plates else {})
         return xr.Dataset(variables)
 
 

@@ -66,7 +66,7 @@ def _with_default_formulas(model: Race, trials: Trials) -> Race:
     return model.model_copy(update=update)
 
 
-def _parameters(model: Race, trials: Trials) -> dict[str, tuple[Parameter, str]]:
+def _parameters(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
     """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
     rt, by_person = trials.rt, pd.Series(trials.rt).groupby(trials.person.codes)
     fast, slow = (by_person.transform("quantile", share).to_numpy() for share in (0.1, 0.95))
@@ -85,7 +85,7 @@ def _parameters(model: Race, trials: Trials) -> dict[str, tuple[Parameter, str]]
             "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
         )
         parameters["shift"] = (
-            onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt),
+            onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt if observed else None),
             model.shift or "",
         )
     if model.contaminants:
@@ -95,13 +95,16 @@ def _parameters(model: Race, trials: Trials) -> dict[str, tuple[Parameter, str]]
 
 
 class RaceModel:
-    def __init__(self, table: Table, data: Data, options: Race, precision: str = "mixed") -> None:
+    def __init__(
+        self, table: Table, data: Data, options: Race, precision: str = "mixed", *, observed: bool = True
+    ) -> None:
+        """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
         self.trials = trials = read_trials(table, data, options)
         self.options = options = _with_default_formulas(options, trials)
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
         self.predictors: dict[str, Predictor] = {}
         self.formulas: dict[str, str] = {}
-        for name, (parameter, formula) in _parameters(options, trials).items():
+        for name, (parameter, formula) in _parameters(options, trials, observed).items():
             with blame("model", *_OPTION_OF.get(name, (name,))):
                 self.predictors[name] = predictor = build_predictor(parameter, formula, variables, book)
                 self.formulas[name] = formula
@@ -112,7 +115,7 @@ class RaceModel:
         if options.contaminants and book.resolved.get("shift") == "flat":
             message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
             raise InputError(message, ("model", "priors", "shift"))
-        self.priors, self.coding = book.resolved, variables.coding
+        self.priors, self.ranges, self.coding = book.resolved, book.ranges, variables.coding
         self._dtype = np.float32 if precision == "mixed" else np.float64
         slots = [slot for predictor in self.predictors.values() for slot in predictor.slots]
         self.tiles = tiles = Tiles.plan(slots, trials.person.codes, [trials.response, trials.rt])

@@ -1,8 +1,9 @@
 """The `model` section of a config for the lognormal race."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, WrapSerializer
 
 from lnr_jax.options import Options, Text
 
@@ -17,8 +18,12 @@ class Contaminants(Options):
 
 
 def _switch(value: Any) -> Any:
-    # YAML 1.2 reads on and off as text.
-    return {"true": {}, "on": {}, "false": None, "off": None}.get(str(value).lower(), value)
+    # YAML 1.2 reads on and off as text, and a key with nothing under it as null, which must not mean off.
+    return {} if value is None else {"true": {}, "on": {}, "false": None, "off": None}.get(str(value).lower(), value)
+
+
+def _false_if_off(value: Contaminants | None, serialise: Callable[[Any], Any]) -> Any:
+    return False if value is None else serialise(value)
 
 
 class Race(Options):
@@ -33,7 +38,9 @@ class Race(Options):
     shift: Text | None = None
     """The time outside the race, with a log link; `0` for none. Default: `1 + (1 | person)`, or `0 + person` without
     contaminants."""
-    contaminants: Annotated[Contaminants | None, BeforeValidator(_switch)] = Contaminants()
+    contaminants: Annotated[Contaminants | None, BeforeValidator(_switch), WrapSerializer(_false_if_off)] = (
+        Contaminants()
+    )
     """`false` turns them off."""
     contrasts: dict[Text, str | dict[Text, dict[Text, float]]] = {}
     """By factor: `treatment`, `treatment(reference)`, `sum`, or `{name: {level: code}}`."""

@@ -41,11 +41,11 @@ def simulate_trials(design: Table | None, options: Data, model: Race, seed: int)
     simulation = options.simulate or Simulation()
     table = _with_placeholders(design_table(simulation) if design is None else design, options)
     exclude_and_derive(table, options if design is not None else options.model_copy(update={"exclude": []}))
-    race = RaceModel(table, options, model, "float64")
+    race = RaceModel(table, options, model, "float64", observed=False)
     accumulators, rng = np.array(race.trials.accumulators), np.random.default_rng(seed)
     with full_precision():
         site_key, race_key, time_key = jax.random.split(jax.random.key(seed), 3)
-        sites, values = draw_sites(race.trial_parameters, race.arrays, simulation.parameters, site_key)
+        sites, values = draw_sites(race.trial_parameters, race.arrays, simulation.parameters, race.ranges, site_key)
         tiled = jax.jit(density.simulate, static_argnames="shape")(
             race_key, values["mu"], values["sigma"], values["shift"], shape=race.tiles.trial.shape
         )

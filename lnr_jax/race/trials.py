@@ -19,6 +19,8 @@ SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 MAX_ACCUMULATORS = 32
 _PLAUSIBLE_MEDIAN = (0.03, 150.0)  # seconds
 _RARE = 0.01
+_NO_RESPONSE = ("na", "nan", "n/a", "none", "null", "timeout", "miss")
+_PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,12 @@ class RaceVariables(Variables):
                         "'match' needs the column of correct options: name it in data.stimulus, or give model.mu "
                         f"without 'match'. The columns are: {listing(self.table.frame.columns)}."
                     )
-                if self.options.accumulators is None:
-                    remedy = f"The responses are {listing(self.accumulators)}. If it is right, set data.accumulators."
-                    stray = positions(self.table, key, self.accumulators) < 0
-                    self.table.refuse(key, stray, "is never a response", remedy)
-                self.table.factor(key)  # refuses blanks
+                remedy = (
+                    f"The options are {listing(self.accumulators)}. Use the same labels in both columns, list an "
+                    f"option that nobody chose in data.accumulators, or write match({quoted(key)}) if such trials "
+                    "have no correct option."
+                )
+                self.table.refuse(key, positions(self.table, key, self.accumulators) < 0, "is never a response", remedy)
                 self.special["match"] = self._match("match", key)
         return super().resolve(atom, grouping=grouping)
 
@@ -70,6 +73,8 @@ def positions(table: Table, column: str, accumulators: list[str]) -> Int[np.ndar
 
 
 def stimulus_column(table: Table, options: Data) -> str | None:
+    if options.stimulus is False:
+        return None
     with blame("data", "stimulus"):
         return str(table.column(options.stimulus).name) if options.stimulus else table.find("stimulus")
 
@@ -82,9 +87,11 @@ def _person(table: Table, options: Data, model: Race) -> Factor:
             with blame("model", key):
                 groups = parse_formula(getattr(model, key) or "1").groups
             groupings |= {group.by[0].text for group in groups if len(group.by) == 1}
-        if len(groupings) != 1 or groupings == {"person"}:
+        rivals = {header for name in _PERSON_HEADERS if (header := table.find(name))}
+        if len(groupings) != 1 or groupings == {"person"} or (rivals and table.find(*groupings) not in rivals):
             raise InputError(
-                f"name the column that says whose trial a row is. {nearest('person', table.frame.columns)} "
+                "name the column that says whose trial a row is. "
+                f"{nearest(min(rivals, default='person'), table.frame.columns)} "
                 "For the data of one person, add 'person: 1' to data.derive.",
                 ("data", "person"),
             )
@@ -120,10 +127,11 @@ def _choices(table: Table, options: Data, stimulus: str | None) -> tuple[list[st
     column, declared = options.response, _declared(options)
     response = table.factor(column, option_label)
     accumulators = declared or response.levels
-    if declared is None and len(accumulators) > 2:
+    if declared is None:
         keys = set(table.texts(stimulus, option_label)[1]) if stimulus else set()
         rare = np.bincount(response.codes) < _RARE * len(table)
         stray = ~np.isin(accumulators, list(keys)) if len(keys) > 1 and keys <= set(accumulators) else rare
+        stray = (stray & (len(accumulators) > 2)) | [x.lower() in _NO_RESPONSE and x not in keys for x in accumulators]
         if stray.any():
             first = accumulators[response.codes[stray[response.codes]][0]]
             remedy = f'Add "{quoted(column)} == {first!r}" to data.exclude, or list every option in data.accumulators.'
@@ -148,7 +156,8 @@ def _from_accuracy(table: Table, options: Data, stimulus: str | None) -> tuple[l
     if len(accumulators) != 2 or (key < 0).any():
         raise InputError(
             f"accuracy gives the response only with two options, but column {stimulus!r} holds "
-            f"{listing(table.texts(stimulus)[1], 5)}. Give data.response, or another data.stimulus."
+            f"{listing(table.texts(stimulus)[1], 5)}. Give data.response, or set data.stimulus to another "
+            "column or to false."
         )
     return accumulators, key ^ error
 

@@ -87,6 +87,9 @@ class Linear:
                     scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
                 )
                 residual = residual - part @ solution[columns]
+        if (ceiling := self._parameter.ceiling) is not None and self._fixed:
+            excess = (design @ solution - self._parameter.link.forward(0.9 * ceiling)).max()
+            solution[: self._edges[1]] -= max(excess, 0)  # the first term is the baseline
         pieces = np.split(solution, self._edges[1:-1])
         start = {
             name: piece.reshape(term.shape) for (name, term), piece in zip(self._fixed.items(), pieces, strict=False)

@@ -144,6 +144,7 @@ class PriorBook:
         self._asked: list[str] = []
         self._used: set[str] = set()
         self.resolved: dict[str, str] = {}
+        self.ranges: dict[str, tuple[float, float]] = {}  # of the parameters themselves, whatever their priors
 
     def _key(self, *names: str) -> str | None:
         """The first of `names` that the user gave, or else the longest pattern that matches the last."""
@@ -161,6 +162,7 @@ class PriorBook:
     ) -> Prior:  # fmt: skip
         key = self._key(name)
         self.resolved[name] = self._given[key] if key else default
+        self.ranges[name] = low, float(np.max(high))
         texts = [self.resolved[name]]
         if any(given.startswith(f"{name}[") for given in self._given):
             keys = {element: self._key(element, name) for element in (f"{name}[{label}]" for label in labels)}

@@ -44,7 +44,11 @@ def design_table(simulation: Simulation) -> Table:
 
 
 def draw_sites(
-    program: Callable[[Any], Any], data: Any, given: dict[str, float | list[float] | str], key: Array
+    program: Callable[[Any], Any],
+    data: Any,
+    given: dict[str, float | list[float] | str],
+    ranges: dict[str, tuple[float, float]],
+    key: Array,
 ) -> tuple[dict[str, np.ndarray], Any]:
     """Every site's value, given or else drawn from its prior, and what the program returns for them."""
     settable: list[str] = []
@@ -57,14 +61,14 @@ def draw_sites(
             return None
         settable.append(name)
         with blame(*_KEY, "parameters", name):
+            low, high = ranges[name]
             if isinstance(value := given.get(name), str):
-                positive = hasattr(site["fn"].support, "lower_bound")
-                prior = make_prior([value], shape, low=0 if positive else -np.inf)
-                return prior.distribution().sample(jax.random.fold_in(key, zlib.crc32(name.encode())))
+                own_key = jax.random.fold_in(key, zlib.crc32(name.encode()))
+                return make_prior([value], shape, low, high).distribution().sample(own_key)
             if value is not None and not 0 < np.size(value) <= math.prod(shape):
                 raise InputError(f"there are {np.size(value)} values for {math.prod(shape)} elements.")
-            if value is not None and hasattr(site["fn"].support, "lower_bound") and np.min(value) < 0:
-                raise InputError("this parameter cannot be negative.")
+            if value is not None and not low <= np.min(value) <= np.max(value) <= high:
+                raise InputError(f"this parameter lies between {low:g} and {high:g}.")
         return None if value is None else np.resize(np.asarray(value, float), shape)
 
     def run(data: Any, key: Array) -> tuple[dict[str, Array], Any]:

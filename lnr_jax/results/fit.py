@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.summary import row_names
+from lnr_jax.results.folder import check_destination
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +76,7 @@ class Fit:
         """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
         from lnr_jax.results.storage import save
 
+        check_destination(Path(folder), overwrite=overwrite)
         save(self, Path(folder), overwrite=overwrite)
 
     def table_text(self) -> str:

@@ -1,9 +1,10 @@
 """Writing results without losing earlier ones."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lnr_jax.errors import InputError
@@ -25,16 +26,30 @@ def check_destination(folder: Path, *, overwrite: bool) -> None:
 @contextmanager
 def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """A place to write, whose files move into `folder` once all are complete. The user's own files there stay."""
-    check_destination(folder, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as name:
-        yield Path(name)
-        earlier = []
-        with suppress(OSError, ValueError, KeyError):
-            earlier = json.loads((folder / RECORD).read_text("utf-8"))["files"]
-        # The record goes first and comes back last, so a folder that has one is whole.
-        (folder / RECORD).unlink(missing_ok=True)
-        for stale in (file for pattern in _OURS for file in folder.glob(pattern) if file.name in earlier):
-            stale.unlink()
-        for file in sorted(Path(name).iterdir(), key=lambda file: file.name == RECORD):
-            file.replace(folder / file.name)
+    stage = Path(tempfile.mkdtemp(dir=folder, prefix="unsaved-"))
+    yield stage
+    try:
+        check_destination(folder, overwrite=overwrite)
+        _swap_in(stage, folder)
+    except (OSError, InputError) as error:
+        raise InputError(f"{str(error).removesuffix('.')}. The new fit is whole in {stage}.") from None
+
+
+def _swap_in(stage: Path, folder: Path) -> None:
+    """All or nothing: a spreadsheet that holds one old file open must not cost either fit."""
+    new = sorted((file.name for file in stage.iterdir()), key=lambda name: name == RECORD)
+    earlier = []
+    with suppress(OSError, ValueError, KeyError):
+        earlier = json.loads((folder / RECORD).read_text("utf-8"))["files"]
+    old = [
+        file for pattern in _OURS for file in folder.glob(pattern) if file.name in {*new, *earlier} and file.is_file()
+    ]
+    # The record leaves first and arrives last, so a folder that has one is whole.
+    moves = [(file, stage / f"old-{file.name}") for file in old] + [(stage / name, folder / name) for name in new]
+    with ExitStack() as undo:
+        for source, destination in moves:
+            source.replace(destination)
+            undo.callback(destination.replace, source)
+        undo.pop_all()
+    shutil.rmtree(stage)

@@ -73,9 +73,9 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
         race = RaceModel(table, config.data, config.model, config.inference.precision)
     audit = [*table.audit(), *race.audit()]
     progress.say("\n".join(audit))
-    file = None if isinstance(source, pd.DataFrame | None) else Path(source).absolute()
+    file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
     data = config.data.model_copy(
-        update={"file": file, "person": race.trials.person.name, "stimulus": race.trials.stimulus}
+        update={"file": file, "person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
     )
     record = {
         "config": config.model_copy(update={"data": data, "model": race.options}).model_dump(mode="json"),

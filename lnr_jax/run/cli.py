@@ -82,11 +82,12 @@ def fit(
         out = out or config.with_name(f"{config.stem}-fit")
         check_destination(out, overwrite=overwrite)
         from lnr_jax.inference.progress import Progress
+        from lnr_jax.results.storage import save
         from lnr_jax.run.api import run_config
 
         with file.locating_errors():
             result = run_config(file.config, data, Progress(show=not quiet))
-        result.save(out, overwrite=overwrite)
+        save(result, out, overwrite=overwrite)
     if not quiet:
         typer.echo(f"\n{result.table_text()}\n")
     typer.echo(f"{result.verdict()}\nResults are in {out}")

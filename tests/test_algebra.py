@@ -1,7 +1,10 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from lnr_jax.numerics.arrow import Arrow, Partition
+from lnr_jax.numerics.small import covariance_root
 
 PARTITIONS = [Partition(3, 2, 4, 2), Partition(3, 0, 0, 0), Partition(0, 0, 3, 2)]
 
@@ -35,3 +38,14 @@ def test_inverse_root_whitens_a_precision(partition):
     precision = np.tril(dense(half)) + np.tril(dense(half), -1).T
     root = dense(half.inverse_root(floor=1e-9))
     np.testing.assert_allclose(root.T @ precision @ root, np.eye(partition.size), atol=1e-10)
+
+
+def test_covariance_root_and_its_derivative_match_lapack(x64):
+    half = np.random.default_rng(0).normal(size=(6, 4, 4))
+
+    def through(root):
+        return jax.jvp(lambda half: root(half @ half.mT + np.eye(4)), (half,), (half[::-1],))
+
+    np.testing.assert_allclose(
+        through(covariance_root), through(lambda x: jnp.linalg.cholesky(jnp.linalg.inv(x))), atol=1e-12
+    )

@@ -1,0 +1,32 @@
+"""Many small matrices at once, without LAPACK.
+
+On a CPU, jaxlib spreads a large batch of factorisations over its thread pool and waits for them inside that
+pool, which deadlocks when every core is running a chain.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Matrices = Float[Array, "batch n n"]
+
+
+@jax.custom_jvp
+def covariance_root(precision: Matrices) -> Matrices:
+    """The lower Cholesky factor of the inverse, by elimination from the last row up."""
+    size = precision.shape[1]
+    identity = jnp.broadcast_to(jnp.eye(size, dtype=precision.dtype), precision.shape)
+
+    def eliminate(tableau: Array, k: Array) -> tuple[Array, Array]:
+        row = tableau[k] * jax.lax.rsqrt(tableau[k, k])
+        return tableau - row[:size, None] * row, row[size:]
+
+    tableau = jnp.concatenate([precision, identity], 2).transpose(1, 2, 0)  # the batch last, to vectorise over it
+    return jax.lax.scan(eliminate, tableau, jnp.arange(size), reverse=True)[1].transpose(2, 1, 0)
+
+
+@covariance_root.defjvp
+def _covariance_root_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple[Matrices, Matrices]:
+    root, size = covariance_root(*primals), primals[0].shape[1]
+    lower_half = jnp.tri(size, dtype=root.dtype) - jnp.eye(size, dtype=root.dtype) / 2
+    return root, -root @ (lower_half * (root.mT @ tangents[0] @ root))
