@@ -1,6 +1,6 @@
 """Time lnr_jax and its peers, one after another, on the same data and cores.
 
-    python benchmarks/time_to_answer.py [--workloads race-irt race-lexical] [--peers numpyro stan] [--out DIR]
+    python benchmarks/time_to_answer.py [--workloads NAME ...] [--peers NAME ...] [--methods auto gibbs] [--out DIR]
 
 Prints a table and writes results.json. docs/benchmarks.md gives the metric and the peers' set-up.
 """
@@ -25,6 +25,8 @@ PEER_SETTINGS = {
     ("race-irt", "stan"): (4, 1000, 1000),
     ("race-lexical", "numpyro"): (2, 500, 1000),
     ("race-lexical", "stan"): (1, 300, 500),
+    ("race-lexical-ar", "plain-gibbs"): (2, 1000, 50_000),
+    ("race-lexical-ar-strong", "plain-gibbs"): (2, 1000, 50_000),
 }
 
 
@@ -35,14 +37,14 @@ def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
 
 
-def run_ours(workload: str, data: Path, out: Path, seed: int) -> dict:
+def run_ours(workload: str, data: Path, out: Path, method: str, seed: int) -> dict:
     """The whole process, from an empty compilation cache."""
-    config = HERE.parent / "configs" / f"{workload}.yaml"
+    config = HERE.parent / "configs" / f"{workload.removesuffix('-strong')}.yaml"
     options = [f"--data={data}", f"--out={out}", f"--seed={seed}", "--set=report=false", "--overwrite", "--quiet"]
     with tempfile.TemporaryDirectory() as cache:
         began = time.perf_counter()
         process = subprocess.Popen(
-            [Path(sys.executable).with_name("lnr-jax"), "fit", config, *options],
+            [Path(sys.executable).with_name("lnr-jax"), "fit", config, f"--set=inference.method={method}", *options],
             env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
             stdout=subprocess.DEVNULL,
         )
@@ -53,7 +55,7 @@ def run_ours(workload: str, data: Path, out: Path, seed: int) -> dict:
     record = json.loads((out / "run.json").read_text())
     sampling, ess = record["seconds"]["sampling"], record["diagnostics"]["min_ess_bulk"]
     return {
-        "engine": "lnr_jax",
+        "engine": f"lnr_jax {method}",
         "workload": workload,
         "setup_s": round(wall - sampling, 1),
         "sampling_s": round(sampling, 1),
@@ -73,8 +75,9 @@ def largest_disagreement(ours: Path, theirs: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workloads", nargs="+", default=["race-irt", "race-lexical"])
-    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan"])
+    parser.add_argument("--workloads", nargs="+", default=list(dict.fromkeys(name for name, _ in PEER_SETTINGS)))
+    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan", "plain-gibbs"])
+    parser.add_argument("--methods", nargs="+", default=["auto"], help="our engines; ratios refer to the first")
     parser.add_argument("--repeats", type=int, default=3, help="our runs, of which the median is reported")
     parser.add_argument("--out", type=Path, default=HERE / "out")
     args = parser.parse_args()
@@ -82,10 +85,11 @@ def main() -> None:
     for workload in args.workloads:
         subprocess.run([sys.executable, HERE / "workloads.py", workload, args.out], check=True)
         data, folder = args.out / f"{workload}.csv", args.out / f"{workload}-fit"
-        runs = [run_ours(workload, data, folder, seed) for seed in range(args.repeats)]
-        times = [run["time_to_answer_s"] for run in runs]
-        rows.append(ours := runs[times.index(statistics.median_high(times))] | {"all_times_s": times})
-        for peer in args.peers:
+        for method in reversed(args.methods):
+            runs = [run_ours(workload, data, folder, method, seed) for seed in range(args.repeats)]
+            times = [run["time_to_answer_s"] for run in runs]
+            rows.append(ours := runs[times.index(statistics.median_high(times))] | {"all_times_s": times})
+        for peer in (peer for peer in args.peers if (workload, peer) in PEER_SETTINGS):
             row = run_peer(peer, workload, data, args.out)
             row["times_ours"] = round(row["time_to_answer_s"] / ours["time_to_answer_s"], 1)
             row["largest_z"] = largest_disagreement(folder, args.out / f"{workload}.{peer}.csv")

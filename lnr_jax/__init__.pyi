@@ -3,6 +3,7 @@ from .data.options import Data as Data
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .inference.options import Inference as Inference
+from .numerics.truncated import truncated_normal as truncated_normal
 from .race.distribution import LognormalRace as LognormalRace
 from .race.options import Contaminants as Contaminants
 from .race.options import Race as Race

@@ -140,3 +140,8 @@ def test_variational_is_distrusted_where_it_is_wrong():
 def test_discrete_sites_are_refused():
     with pytest.raises(lnr_jax.InputError, match="'coin' is discrete"):
         lnr_jax.fit_numpyro(lambda: numpyro.sample("coin", dist.Bernoulli(0.5)), progress=False)
+
+
+def test_gibbs_is_refused_without_a_family():
+    with pytest.raises(lnr_jax.InputError, match="conjugate"):
+        fit_scores(method="gibbs")

@@ -143,3 +143,30 @@ def test_one_person_and_one_accumulator(x64, trials):
     ours, v = at_a_prior_draw(build(trials, contaminants=False))
     expected = stats.lognorm(v["sigma"], v["shift[p1]"], np.exp(v["mu_Intercept"])).logpdf(trials.rt).sum()
     assert ours == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "other"), [("half_cauchy(0.7)", stats.halfcauchy(0, 0.7)), ("gamma(2, 3)", stats.gamma(2, 0, 1 / 3))]
+)
+def test_a_time_out_is_the_survival_of_the_mixture(x64, trials, text, other):
+    trials = trials.assign(limit=np.resize([0.7, 0.9], len(trials)))
+    late = trials.rt > trials.limit
+    given = trials.assign(rt=trials.rt.mask(late), response=trials.response.mask(late))
+    model = {"mu": "0 + accumulator", "shift": "1", "contaminants": {"rate": "1", "density": text}}
+    ours, v = at_a_prior_draw(build(given, data={"timeout": "missing(rt)", "deadline": "limit"}, **model))
+    mu, sigma, shift, rate = v.filter(like="mu_acc").to_numpy(), v["sigma"], v["shift"], v["contaminant_rate"]
+    answered = by_hand(
+        trials[~late], lambda _, side: mu[SIDES.index(side)], lambda *_: sigma, lambda _: shift, lambda _: rate, other
+    )
+    survival = stats.lognorm(sigma, shift, np.exp(mu)).sf(trials.limit[late].to_numpy()[:, None]).prod(1)
+    assert ours == pytest.approx(answered + np.log((1 - rate) * survival + rate * other.sf(trials.limit[late])).sum())
+
+
+def test_difficulty_is_the_average_persons_and_follows_a_shuffled_key(x64, trials):
+    trials = trials.assign(task=np.resize(["x", "y", "z"], len(trials)))
+    mu = "0 + accumulator + match + (match | task) + (match | person)"
+    _, v = at_a_prior_draw(build(trials, data={"item": "task"}, mu=mu))
+    sides = v["mu_accumulator[left]"] - v["mu_accumulator[right]"]
+    bias = np.where(trials.stimulus[trials.task == "y"] == "left", sides, -sides).mean()
+    assert v["difficulty[y]"] == pytest.approx(v["mu_match"] + v["mu_match|task[y]"] + bias)
+    assert v["ability[p2]"] == -v["mu_match|person[p2]"]

@@ -1,20 +1,41 @@
 """Whole race fits against Stan, NumPyro, quadrature and published results."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import CONFIGS, ROOT, assert_same_moments, moments, race_trials, shared_file, z_limit
+from support import (
+    CONFIGS,
+    FALSE_ALARM,
+    ROOT,
+    assert_same_moments,
+    moments,
+    race_trials,
+    scipy_log_density,
+    shared_file,
+    z_limit,
+)
 from workloads import WORKLOADS
 
 import lnr_jax
 
 
-def fit_workload(name, *settings):
-    table, _ = WORKLOADS[name](np.random.default_rng(1), 1.0)
-    fit = lnr_jax.fit_config(CONFIGS / f"{name}.yaml", table, settings=settings, progress=False)
+def workload(name):
+    return WORKLOADS[name](np.random.default_rng(1), 1.0)
+
+
+@cache
+def fit_workload(name, method="auto", *settings):
+    config, settings = CONFIGS / f"{name.removesuffix('-strong')}.yaml", [f"inference.method={method}", *settings]
+    fit = lnr_jax.fit_config(config, workload(name)[0], settings=settings, progress=False)
     assert fit.converged
-    return fit.posterior["posterior"]
+    return fit
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def assert_matches_reference(parts, file):
@@ -25,16 +46,17 @@ def assert_matches_reference(parts, file):
     assert_same_moments(ours, reference)
 
 
-@pytest.mark.parametrize("method", ["auto", *(pytest.param(m, marks=pytest.mark.slow) for m in ("nuts", "numpyro"))])
+@pytest.mark.parametrize("method", ["auto", "gibbs", *slow("nuts", "numpyro")])
 def test_race_irt_matches_stan_and_numpyro(method):
-    x = fit_workload("race-irt", f"inference.method={method}")
-    parts = x["mu_item:accumulator"], -x["mu_match|person"], x["shift"], x["sigma"] ** 2, x["sd_mu_match|person"] ** 2
+    x = fit_workload("race-irt", method).posterior["posterior"]
+    parts = x["mu_item:accumulator"], x["ability"], x["shift"], x["sigma"] ** 2, x["sd_mu_match|person"] ** 2
     assert_matches_reference(parts, "race-irt.stan.csv")
     assert_matches_reference(parts, "race-irt.numpyro.csv")
 
 
-def test_race_lexical_matches_numpyro():
-    x = fit_workload("race-lexical")
+@pytest.mark.parametrize("method", ["auto", *slow("gibbs")])
+def test_race_lexical_matches_numpyro(method):
+    x = fit_workload("race-lexical", method).posterior["posterior"]
     conditions = [f"c{c:02}" for c in range(1, 16)]
     kinds = x["mu_accumulator:stimulus"].sel(stimulus=["word"] * 3 + ["nonword"] * 12).values
     parts = (
@@ -46,6 +68,58 @@ def test_race_lexical_matches_numpyro():
         x["sd_mu_accumulator|person"] ** 2,
     )
     assert_matches_reference(parts, "race-lexical.numpyro.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["race-irt", "race-lexical"])
+def test_gibbs_and_nuts_agree_on_every_parameter(name):
+    draws = (fit_workload(name, method).posterior["posterior"].data_vars.values() for method in ("gibbs", "nuts"))
+    assert_same_moments(*(pd.concat(map(moments, variables), ignore_index=True) for variables in draws))
+
+
+def test_abilities_and_difficulties():
+    (table, truth), fit = workload("race-irt"), fit_workload("race-irt", "auto")
+    x, is_key = fit.posterior["posterior"], np.eye(3, dtype=bool)[table.groupby("item").key.first() - 1]
+    alpha = x["mu_item:accumulator"].values
+    np.testing.assert_allclose(x["difficulty"], alpha[..., is_key] - np.where(is_key, np.inf, alpha).min(3), atol=1e-6)
+    found = stats.pearsonr(fit.tables()["person"].ability, truth["beta"]).confidence_interval(1 - FALSE_ALARM)
+    assert found.high > 0.95
+    assert list(fit.tables()["item"].difficulty) == list(fit.summary().estimate.filter(like="difficulty["))
+
+
+def test_dic_is_the_papers():
+    (table, _), fit = workload("race-irt"), fit_workload("race-irt", "auto")
+    person, item, key, response = (table[name].to_numpy() - 1 for name in ("person", "item", "key", "response"))
+    x, deviances = fit.posterior["posterior"].to_dataset(), fit.posterior["sample_stats"]["deviance"].values
+
+    def deviance(x):
+        mu = x["mu_item:accumulator"].values[item] - x["ability"].values[person, None] * np.eye(3)[key]
+        return -2 * scipy_log_density(table.rt, response, mu, float(x["sigma"]), x["shift"].values[person]).sum()
+
+    for chain, draw in ((0, 0), (3, 77)):
+        assert deviances[chain, draw] == pytest.approx(deviance(x.isel(chain=chain, draw=draw)), abs=0.01)
+    p_d = deviances.mean() - deviance(x.astype(float).mean(("chain", "draw")))
+    assert [fit.run["p_d"], fit.run["dic"]] == pytest.approx([p_d, deviances.mean() + p_d], abs=0.01)
+
+
+def test_dic_prefers_shifts():
+    shifted, plain = fit_workload("race-lexical", "auto").run, fit_workload("race-lexical", "auto", "model.shift=0").run
+    assert plain["dic"] - shifted["dic"] > z_limit(1) * np.hypot(plain["dic_mcse"], shifted["dic_mcse"])
+
+
+@pytest.mark.parametrize("method", ["auto", *slow("gibbs")])
+@pytest.mark.parametrize("name", ["race-lexical-ar-strong", *slow("race-lexical-ar")])
+def test_rho_and_sigma_are_recovered(name, method):
+    found, truth = fit_workload(name, method).summary().loc[["rho", "sigma"]], workload(name)[1]
+    assert ((found.estimate - [truth["rho"], truth["sigma"]]).abs() < z_limit(2) * found.sd).all()
+    assert found.estimate["rho"] > z_limit(1) * found.sd["rho"]
+
+
+@pytest.mark.slow
+def test_ar1_converges_on_real_data_and_shows_its_misfit():
+    fit = lnr_jax.fit_config(CONFIGS / "dots.yaml", shared_file("data/dots.csv"))
+    assert fit.converged
+    assert "AR(1) is not enough" in fit.notes()[0]
 
 
 def test_a_guess_and_a_pause_move_no_shift_by_its_sd():

@@ -69,12 +69,12 @@ def _value(node: ast.expr, table: Table) -> Any:
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
             return _ARITHMETIC[type(op)](evaluate(left, table), evaluate(right, table))
         case ast.UnaryOp(ast.Not(), operand):
-            return ~_holds(operand, table)
+            return ~holds(operand, table)
         case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
             return _ARITHMETIC[type(sign)](evaluate(operand, table))
         case ast.BoolOp(both, parts):
             return reduce(
-                np.logical_and if isinstance(both, ast.And) else np.logical_or, (_holds(p, table) for p in parts)
+                np.logical_and if isinstance(both, ast.And) else np.logical_or, (holds(p, table) for p in parts)
             )
         case ast.Compare(first, ops, others):
             pairs = zip([first, *others], ops, others, strict=False)
@@ -90,7 +90,7 @@ def _value(node: ast.expr, table: Table) -> Any:
     )
 
 
-def _holds(node: ast.expr, table: Table) -> Bool[np.ndarray, " rows"]:
+def holds(node: ast.expr, table: Table) -> Bool[np.ndarray, " rows"]:
     values = evaluate(node, table)
     if not np.isin(values, (0, 1)).all():
         raise InputError(f"{ast.unparse(node)!r} is not true or false on every row. Compare it with a value.")
@@ -121,7 +121,7 @@ def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> An
 def exclude_and_derive(table: Table, options: Data) -> None:
     for position, condition in enumerate(options.exclude):
         with blame("data", "exclude", position):
-            table.leave_out(_holds(parse(condition), table), condition)
+            table.leave_out(holds(parse(condition), table), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
     for name, expression in options.derive.items():

@@ -55,6 +55,16 @@ class Data(Options):
     """A column of 1 (correct) and 0 (error), read instead of `response`."""
     stimulus: Literal[False] | Text | None = None
     """The column of correct options, for `match`. Default: `stimulus`, if there is one; `false` for none."""
+    item: Literal[False] | Text | None = None
+    """The column of test items, for `ability` and `difficulty`. Default: `item`, if `mu` uses it; `false` for none."""
+    order: Text | None = None
+    """The column that counts each person's trials. A number that is skipped, or excluded, leaves a gap."""
+    block: Texts = []
+    """Columns at whose every value a person's series of trials starts afresh."""
+    timeout: Text | None = None
+    """A condition, such as `missing(response)`, that marks the trials with no response by their deadline."""
+    deadline: Text | None = None
+    """A number, column or expression for that deadline, in `time_unit`. Default: the row's `rt`."""
     accumulators: list[Text] | None = None
     """The response options, in order. Default: those in the data, sorted."""
     per_option: dict[Text, dict[Text, Text]] = {}

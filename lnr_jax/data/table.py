@@ -57,6 +57,7 @@ class Table:
     row_word: str = "row"
     decimal: str = "."
     left_out: dict[str, int] = field(default_factory=dict)
+    dropped: list[pd.DataFrame] = field(default_factory=list)  # the rows that were left out
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -96,6 +97,7 @@ class Table:
 
     def leave_out(self, rows: Bool[np.ndarray, " rows"], reason: str) -> None:
         self.left_out[reason] = self.left_out.get(reason, 0) + int(rows.sum())
+        self.dropped.append(self.frame[rows])
         self.frame = self.frame[~rows]
 
     def audit(self) -> list[str]:

@@ -6,7 +6,7 @@ hot path neither gathers nor scatters per trial unless every trial is a cell of 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -132,9 +132,14 @@ class Tiles:
         trial[place], filled[place] = order, True
         return cls(trial, filled, rows)
 
+    @cached_property
+    def slot(self) -> Int[np.ndarray, " trials"]:
+        """Each row's place in the flattened tiles."""
+        return np.flatnonzero(self.filled)[np.argsort(self.trial[self.filled])]
+
     def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
         """Back in the order of the rows."""
-        return np.broadcast_to(values, self.trial.shape)[self.filled][np.argsort(self.trial[self.filled])]
+        return np.broadcast_to(values, self.trial.shape).ravel()[self.slot]
 
     def pack(self, slots: list[Slot], dtype: type) -> PackedDesign:
         def spread(array: np.ndarray, trials: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from numpyro import distributions as dist
 
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.normal import LOG_SQRT_2PI
-from lnr_jax.numerics.small import covariance_root
+from lnr_jax.numerics.small import covariance_root, times
 
 MAX_COLUMNS = 64
 
@@ -67,11 +67,7 @@ def transport(
         # Both factors are lower triangular, so the root does not rotate as the prior changes.
         inverse = covariance_root(identity + scale.mT @ precision @ scale)
         shrink, root = jnp.diagonal(inverse, axis1=1, axis2=2), scale @ inverse
-        lead = _times(root.mT, slope + _times(precision, anchor - loc))
-        standard = _times(inverse, lead + z)
-        conditional = Conditional(loc + _times(scale, standard), loc + _times(root, lead), root)
+        lead = times(root.mT, slope + times(precision, anchor - loc))
+        standard = times(inverse, lead + z)
+        conditional = Conditional(loc + times(scale, standard), loc + times(root, lead), root)
     return conditional, (jnp.log(shrink) - 0.5 * standard * standard - LOG_SQRT_2PI).sum(1)
-
-
-def _times(matrix: Float[Array, "levels n n"], vector: Float[Array, "levels n"]) -> Float[Array, "levels n"]:
-    return (matrix @ vector[..., None])[..., 0]

@@ -1,5 +1,6 @@
 """Choosing an engine and running it."""
 
+from lnr_jax.errors import InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
@@ -10,6 +11,11 @@ from lnr_jax.inference.target import Target
 
 def choose_method(model: Model, options: Inference) -> str:
     """NUTS copes with unknown geometry; fixed-length HMC is cheaper where whitening works, and keeps lock step."""
+    if options.method == "gibbs" and model.sweep is None:
+        raise InputError("gibbs needs a family's conjugate steps. Use auto for this model.", ("inference", "method"))
+    if options.method in ("numpyro", "variational") and model.latents is not None:
+        message = f"{options.method} needs a closed-form likelihood, and this model has none. Use auto, or gibbs."
+        raise InputError(message, ("inference", "method"))
     if options.method != "auto":
         return options.method
     return "hmc" if model.whitens_well or vectorised(options) else "nuts"

@@ -4,7 +4,7 @@ Curvature comes from differences of the compiled gradient, about one posterior s
 nothing more, and sees the shape that a chain will meet instead of the kinks at one point.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 
 from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import Conditional, StandIn
+from lnr_jax.inference.model import Inputs
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.target import StandIns, Target
 from lnr_jax.numerics.arrow import Arrow, join
@@ -21,6 +22,7 @@ Position = Float[np.ndarray, " size"]
 
 _FIRST_STEP = 0.05
 _MODE_ROUNDS = 20
+_LATENT_ROUNDS = 4  # redrawn latents keep moving the mode, so the gain never vanishes
 _LOOSE_PROBES = 4
 
 
@@ -30,13 +32,12 @@ class Geometry(NamedTuple):
 
     def on_device(self) -> "Geometry":
         """The root in single precision: it is read twice a step, and any fixed linear map is valid."""
-        root = jax.tree.map(lambda part: np.ascontiguousarray(part, np.float32), self.root)
-        return jax.device_put(Geometry(self.stand_ins, root))
+        return jax.device_put(Geometry(self.stand_ins, self.root.single()))
 
     def position(self, centre: Array, whitened: Array) -> Array:
         return centre + self.root.times(whitened.astype(self.root.blocks.dtype))
 
-    def whitened_gradient(self, target: Target, centre: Array, whitened: Array, data: Any) -> tuple[Array, Array]:
+    def whitened_gradient(self, target: Target, centre: Array, whitened: Array, data: Inputs) -> tuple[Array, Array]:
         value, gradient = target.value_and_gradient(self.position(centre, whitened), self.stand_ins, data)
         return value, self.root.transpose_times(gradient.astype(self.root.blocks.dtype)).astype(value.dtype)
 
@@ -65,6 +66,12 @@ def _reach(target: Target, position: Position, effects: dict[str, np.ndarray], s
             free[name] = np.linalg.solve(root, (effects[name].reshape(mean.shape) - mean)[..., None])
         position = target.layout.pack(free)
     return position
+
+
+def locate(target: Target, values: dict[str, np.ndarray], stand_ins: StandIns) -> Position:
+    """The position at which the sites have these values."""
+    free = target.unconstrain(values)
+    return _reach(target, target.layout.pack(free), {name: free[name] for name in stand_ins}, stand_ins)
 
 
 def translate(target: Target, position: Position, old: StandIns, new: StandIns) -> Position:
@@ -101,6 +108,7 @@ def _rewhiten(target: Target, geometry: Geometry, position: Position, floor: flo
 
 def refresh(target: Target, geometry: Geometry, position: Position, floor: float = 0.25) -> tuple[Position, Geometry]:
     """A geometry fitted at `position`, and that position in it."""
+    target.settle_latents(position, geometry.stand_ins)
     stand_ins = _fit_stand_ins(target, position, geometry.stand_ins)
     position = translate(target, position, geometry.stand_ins, stand_ins)
     return position, _rewhiten(target, Geometry(stand_ins, geometry.root), position, floor)
@@ -124,8 +132,8 @@ def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Posi
 def find_mode(target: Target) -> tuple[Position, Geometry]:
     """The mode nearest the model's start. With the effects' Jacobian it does not sink to variances of zero."""
     layout, stand_ins = target.layout, target.non_centred
-    effects = {name: target.start[name] for name in stand_ins}
-    position = _reach(target, layout.pack(target.start), effects, stand_ins)
+    position = locate(target, target.model.start, stand_ins)
+    target.settle_latents(position, stand_ins)
     first = target.probe(position, stand_ins)
     if not (np.isfinite(first.log_density) and np.isfinite(first.gradient).all()):
         raise InputError("the data are impossible at the starting values. Check that the priors leave room for them.")
@@ -134,7 +142,7 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
         for name, site in layout.sites.items()
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
-    for done in range(_MODE_ROUNDS):
+    for done in range(_MODE_ROUNDS if target.model.latents is None else _LATENT_ROUNDS):
         position, geometry = refresh(target, geometry, position, floor=0.02)
         position, gain = _climb(target, geometry, position)
         if done and gain < 1:

@@ -1,23 +1,26 @@
-"""BlackJAX transitions on the whitened posterior, and jumps between a person's modes."""
+"""BlackJAX transitions on the whitened posterior, and the moves that are interleaved with them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from blackjax.mcmc import hmc, nuts
 from blackjax.mcmc.integrators import IntegratorState
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.inference.chains import Stats
 from lnr_jax.inference.geometry import Geometry
-from lnr_jax.inference.target import Target, with_gradient
-from lnr_jax.numerics.arrow import Values, join
+from lnr_jax.inference.model import Inputs
+from lnr_jax.inference.target import Target, as_key, with_gradient
+from lnr_jax.numerics.arrow import Arrow, Values, join
 
 _MAX_DOUBLINGS = 8
 _OUTER_KICK = 0.1931833275037836
-_JUMPS = 2
-_JUMP_RANGE = (1.5, 12.0)  # in conditional sds
+# The range of a Metropolis step, in the conditional sds that warm-up found.
+_JUMP = (1.5, 12.0)
+_WALK = (0.7, 3.0)
 
 
 class Plan(NamedTuple):
@@ -26,6 +29,11 @@ class Plan(NamedTuple):
     key: Int[Values, "2"]
     step_size: Float[Values, ""]
     steps: Int[Values, ""]
+
+
+class Chain(NamedTuple):
+    whitened: hmc.HMCState
+    latents: Any
 
 
 class History(NamedTuple):
@@ -52,22 +60,29 @@ def two_stage(log_density: Callable, _: Callable) -> Callable[[IntegratorState, 
     return step
 
 
-def has_jumps(target: Target) -> bool:
-    return target.model.multimodal in target.layout.columns
+def _leaps(target: Target) -> list[tuple[int, int, float, float]]:
+    """For each Metropolis step of an iteration, the range of its block columns and of its length."""
+    model, columns = target.model, target.layout.columns
+    wanted = (model.multimodal, _JUMP), (model.multimodal, _JUMP), (model.walked, _WALK)
+    return [(columns[site].start, columns[site].stop, *lengths) for site, lengths in wanted if site in columns]
 
 
-def jump(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Any) -> Array:
-    """Metropolis jumps for all people at once, each accepted or refused alone.
+def interleaves(target: Target) -> bool:
+    return bool(_leaps(target)) or target.model.sweep is not None
 
-    A person's multimodal coordinate leaps by several sds, and the rest of the block follows it along the ridge.
+
+def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs) -> Array:
+    """Metropolis steps for all people at once, each accepted or refused alone.
+
+    One of a person's coordinates leaps, and the rest of the block follows it along the ridge.
     """
-    columns, people = target.layout.columns[target.model.multimodal or ""], target.partition.people
-    shared, loose, blocks = target.partition.split(whitened)
-    pick, length, sign, threshold = jax.random.uniform(key, (4, _JUMPS + 1, people))
-    low, high = _JUMP_RANGE
+    moves, people = _leaps(target), target.partition.people
     # The first leap has no length: it evaluates the current point without a second copy of the density.
+    start, stop, low, high = np.array([moves[0], *moves]).T[..., None]
+    shared, loose, blocks = target.partition.split(whitened)
+    pick, length, sign, threshold = jax.random.uniform(key, (4, len(start), people))
     leaps = (jnp.sign(sign - 0.5) * low * (high / low) ** length).at[0].set(0)
-    choices = columns.start + (pick[:, 0] * (columns.stop - columns.start)).astype(int)
+    choices = (start + pick * (stop - start)).astype(int)[:, 0]
 
     def attempt(current: tuple[Array, Array], proposal: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
         (blocks, log_density), (column, leap, uniform) = current, proposal
@@ -83,27 +98,46 @@ def jump(key: Array, target: Target, geometry: Geometry, centre: Array, whitened
 
 
 def build_kernel(target: Target, method: str) -> Callable:
-    """A function that takes one chain through a batch of plans, returning its positions and statistics."""
+    """A function that takes one chain through a batch of plans, returning its positions and statistics.
+
+    It needs `inverse`, the inverse of the geometry's root, only if the model's sweep draws sites.
+    """
+    sweep = target.model.sweep
 
     def run(
-        state: hmc.HMCState, plans: Plan, centre: Array, geometry: Geometry, data: Any
-    ) -> tuple[hmc.HMCState, History]:
-        log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, centre, whitened, data))
-        unit = jnp.ones(target.partition.size)
+        chain: Chain, plans: Plan, centre: Array, geometry: Geometry, inverse: Arrow | None, data: Inputs
+    ) -> tuple[Chain, History]:
+        def interleave(keys: Array, whitened: Array, data: Inputs) -> tuple[Array, Inputs]:
+            if _leaps(target):
+                if sweep is not None:
+                    sites = target.evaluate(geometry.position(centre, whitened), geometry.stand_ins, data).values
+                    data = data._replace(latents=sweep.loosen(keys[0], sites, data))
+                whitened = leap(keys[1], target, geometry, centre, whitened, data)
+            if sweep is not None:
+                position = geometry.position(centre, whitened)
+                moved, latents = target.sweep(jax.random.key_data(keys[2]), position, geometry.stand_ins, data)
+                data = data._replace(latents=latents)
+                if inverse is not None:
+                    whitened += inverse.times((moved - position).astype(inverse.blocks.dtype))
+            return whitened, data
 
-        def transition(state: hmc.HMCState, plan: Plan) -> tuple[hmc.HMCState, History]:
-            key = jax.random.wrap_key_data(plan.key, impl="threefry2x32")
-            if has_jumps(target):
-                key, jump_key = jax.random.split(key)
-                state = hmc.init(jump(jump_key, target, geometry, centre, state.position, data), log_density)
+        def transition(chain: Chain, plan: Plan) -> tuple[Chain, History]:
+            key, state, own = as_key(plan.key), chain.whitened, data._replace(latents=chain.latents)
+            if interleaves(target):
+                keys = jax.random.split(key, 4)
+                key, (start, own) = keys[3], interleave(keys, state.position, own)
+            log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, centre, whitened, own))
+            if interleaves(target):
+                state = hmc.init(start, log_density)
+            unit = jnp.ones(target.partition.size)
             if method == "nuts":
                 state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
             else:
                 state, info = hmc.build_kernel(two_stage)(key, state, log_density, plan.step_size, unit, plan.steps)
             steps = info.num_integration_steps
             stats = Stats(info.acceptance_rate, info.is_divergent, steps, plan.step_size, info.energy, state.logdensity)
-            return state, History(geometry.position(centre, state.position), stats, state)
+            return Chain(state, own.latents), History(geometry.position(centre, state.position), stats, state)
 
-        return jax.lax.scan(transition, state, plans)
+        return jax.lax.scan(transition, chain, plans)
 
     return run

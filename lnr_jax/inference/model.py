@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import numpyro
@@ -12,13 +12,33 @@ from numpyro.distributions import Unit
 
 SiteDraws = dict[str, Float[np.ndarray, "chain draw ..."]]
 
+Sites = dict[str, Array]
+
 PER_UNIT = "per_unit"  # the attribute that marks a reported variable as per person, per item or per cell
+
+
+class Inputs(NamedTuple):
+    data: Any
+    latents: Any
+
+
+class Sweep(Protocol):
+    """A family's own moves, made before each gradient step. Each leaves the posterior unchanged."""
+
+    draws: list[str]
+    """The sites that it draws from their full conditionals."""
+
+    def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, Any]:
+        """New values of those sites, and new latents."""
+
+    def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> Any:
+        """The latents in a form that suits Metropolis steps, which need no smooth density. The sweep takes either."""
 
 
 @dataclass(frozen=True)
 class Model:
-    program: Callable[[Any], Any]
-    """A NumPyro model that takes `data`. Write group effects centred: the engines reparameterise them."""
+    program: Callable[..., Any]
+    """A NumPyro model that takes `data`, and `latents` if there are any. Write group effects centred."""
     data: Any
     """A pytree of arrays, passed as an argument so that it is not compiled in."""
     plate: str | None = None
@@ -29,10 +49,20 @@ class Model:
     """The unit of each site whose unconstrained values are far from order one."""
     multimodal: str | None = None
     """A site in the plate that may have several modes a person. The likelihood must use `factor_by_person`."""
+    walked: str | None = None
+    """A site in the plate that gets a short Metropolis step each iteration, on the same condition."""
+    sweep: Sweep | None = None
+    latents: Any = None
+    """The first value of a pytree that each chain keeps. Only `sweep` changes it; other moves hold it still."""
+    has_deviance: bool = False
+    """Whether the observed sites add up to the data's log-likelihood, as DIC needs."""
     report: Callable[[SiteDraws], xr.Dataset] | None = None
     """Site values to the labelled variables that users see. Default: the sites themselves."""
     whitens_well: bool = False
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
+
+    def run(self, inputs: Inputs) -> None:
+        self.program(*(inputs[:1] if inputs.latents is None else inputs))
 
 
 def factor_by_person(name: str, log_terms: Float[Array, " terms"], person: Int[Array, " terms"]) -> None:

@@ -11,7 +11,7 @@ from lnr_jax.options import Options
 class Inference(Options):
     """Which engine runs, and for how long."""
 
-    method: Literal["auto", "hmc", "nuts", "numpyro", "variational"] = "auto"
+    method: Literal["auto", "hmc", "nuts", "gibbs", "numpyro", "variational"] = "auto"
     """The engine."""
     seed: int = Field(default=0, ge=0)
     """The same seed, CPU and versions give the same draws."""

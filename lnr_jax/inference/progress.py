@@ -16,6 +16,7 @@ _TITLES = {
     "sampling": "Sampling",
     "optimising": "Optimising",
     "diagnostics": "Checking",
+    "predictive": "Simulating from the fit",
 }
 
 

@@ -1,7 +1,7 @@
 """Sampling until converged, with any warmed-up sampler."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +10,9 @@ import xarray as xr
 
 from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
 from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, Verdict, judge
+from lnr_jax.inference.deviance import Deviance
 from lnr_jax.inference.geometry import Geometry
+from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
@@ -44,6 +46,8 @@ class Outcome:
     sample_stats: xr.Dataset | None
     summary: pd.DataFrame
     verdict: Verdict
+    sites: SiteDraws  # the last draws, unlabelled, for predictive checks
+    criteria: dict[str, float] = field(default_factory=dict)
 
 
 class _Store:
@@ -74,15 +78,16 @@ class _Store:
 
 def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
     sampler.warm_up(progress)
-    store, budget = _Store(), options.draws or options.max_draws
+    store, deviance, budget = _Store(), Deviance(target), options.draws or options.max_draws
     goal = options.draws or min(budget, max(200, math.ceil(FIRST_CHECK / options.chains)))
     while True:
         begun = store.drawn
         with progress.phase("sampling", total=goal, completed=begun):
             while (count := min(_ROUND, goal - store.drawn)) > 0:
                 positions, stats = sampler.advance(count)
-                part = target.report(positions[:, :count], sampler.geometry.stand_ins)
-                store.add(part, Stats(*(values[:, :count] for values in stats)))
+                sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
+                store.add(target.report(sites), Stats(*(values[:, :count] for values in stats)))
+                deviance.add(sites, stats.lp[:, :count] - log_prior)
                 progress.advance(count)
         with progress.phase("diagnostics"):
             posterior, stats = store.gather()
@@ -95,5 +100,9 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)
         goal = min(budget, _ROUND * math.ceil(GROWTH * goal / _ROUND))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
-    kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in stats._asdict().items()}
-    return Outcome(method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict)
+    by_draw, criteria = stats._asdict(), {}
+    if target.model.has_deviance:
+        with progress.phase("diagnostics"):
+            by_draw["deviance"], criteria = deviance.draws, deviance.criterion(sampler.geometry.stand_ins)
+    kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in by_draw.items()}
+    return Outcome(method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, sites, criteria)

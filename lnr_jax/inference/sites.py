@@ -1,6 +1,7 @@
 """A program's latent sites, and their places in one flat vector."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpyro.primitives import Messenger
 
 from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import gaussian_base
-from lnr_jax.inference.model import Model
+from lnr_jax.inference.model import Inputs, Model
 from lnr_jax.numerics.arrow import Partition, Values
 
 # Whitening costs the square of these at every step; what does not fit is scaled one coordinate at a time.
@@ -97,16 +98,15 @@ class Layout:
                 shared.append(name)
                 border += site.size
         loose = [name for name in sites if name not in shared and name not in self.columns]
-        self._flat = [*shared, *loose]
+        self._flat, self.whitened = [*shared, *loose], [*shared, *self.columns]
         self.partition = Partition(border, sum(sites[name].size for name in loose), people, block)
 
-    def pack(self, values: dict[str, np.ndarray]) -> Float[np.ndarray, " size"]:
-        people = self.partition.people
-        blocks = np.empty((people, self.partition.block))
-        for name, columns in self.columns.items():
-            value = np.reshape(values[name], self.sites[name].shape)
-            blocks[:, columns] = np.moveaxis(value, self.sites[name].person_axis or 0, 0).reshape(people, -1)
-        return np.concatenate([*(np.ravel(values[name]) for name in self._flat), blocks.ravel()])
+    def pack(self, values: dict[str, Values], xp: Any = np) -> Float[Values, " size"]:
+        parts, blocks = [xp.ravel(values[name]) for name in self._flat], []
+        for name in self.columns:
+            shape, axis = self.sites[name].shape, self.sites[name].person_axis or 0
+            blocks.append(xp.moveaxis(xp.reshape(values[name], shape), axis, 0).reshape(shape[axis], -1))
+        return xp.concatenate([*parts, xp.concatenate(blocks, 1).ravel()] if blocks else parts)
 
     def unpack(self, vector: Float[Values, " size"]) -> dict[str, Values]:
         xp = vector.__array_namespace__()
@@ -121,17 +121,17 @@ class Layout:
         return values
 
 
-def survey(model: Model) -> tuple[Survey, dict[str, np.ndarray]]:
-    """The model's sites, and its unconstrained starting values."""
-    surveys = []
+def survey(model: Model) -> tuple[Survey, Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]]:
+    """The model's sites, and a function from their values to unconstrained ones."""
+    surveys, inputs = [], Inputs(model.data, model.latents)
 
-    def run(data: Any, start: dict[str, Array]) -> dict[str, Array]:
-        surveys.append(found := Survey(model.plate, start))
+    @jax.jit
+    def run(inputs: Inputs, values: dict[str, Array]) -> dict[str, Array]:
+        surveys.append(found := Survey(model.plate, values))
         with found:
-            model.program(data)
+            model.run(inputs)
         return found.unconstrained
 
-    start = jax.device_get(jax.jit(run)(model.data, model.start))
-    if not start:
+    if not run(inputs, model.start):
         raise InputError("the model has no latent sites.")
-    return surveys[0], start
+    return surveys[0], lambda values: jax.device_get(run(inputs, values))

@@ -12,12 +12,14 @@ from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
 from lnr_jax.inference.effects import Conditional, StandIn, transport
-from lnr_jax.inference.model import PER_UNIT, Model, SiteDraws
+from lnr_jax.inference.model import PER_UNIT, Inputs, Model, SiteDraws, Sites
 from lnr_jax.inference.runtime import Runtime
 from lnr_jax.inference.sites import Layout, Message, is_latent, plate_axes, survey
 from lnr_jax.numerics.arrow import Values
+from lnr_jax.numerics.small import solve_lower
 
 BATCH = 5  # draws handled by one compiled call
+_SETTLING_SWEEPS = 4
 
 StandIns = dict[str, StandIn]
 Nudges = dict[str, Float[Values, "levels columns"]]
@@ -25,6 +27,7 @@ Nudges = dict[str, Float[Values, "levels columns"]]
 
 class Evaluation(NamedTuple):
     by_person: Float[Values, " people"]
+    log_prior: Float[Values, ""]  # with the Jacobians: all of the log-density but the observed sites
     values: dict[str, Values]
     conditionals: dict[str, Conditional]
 
@@ -44,7 +47,7 @@ class _Evaluate(Messenger):
         self.plate, self.nudges, self.stand_ins = target.model.plate, nudges, stand_ins
         self.free = target.layout.unpack(position)
         self.total = jnp.zeros(())
-        self.found = Evaluation(jnp.zeros(target.partition.people), {}, {})
+        self.found = Evaluation(jnp.zeros(target.partition.people), self.total, {}, {})
 
     def process_message(self, message: Message) -> None:
         if not is_latent(message):
@@ -76,7 +79,27 @@ class _Evaluate(Messenger):
             by_person = by_person.at[message["infer"]["person"]].add(terms)
         elif len(by_person) and axis is not None and axis >= 0:
             by_person += jnp.moveaxis(terms, axis, 0).reshape(terms.shape[axis], -1).sum(1)
-        self.found = self.found._replace(by_person=by_person)
+        log_prior = self.found.log_prior if message["is_observed"] else self.found.log_prior + terms.sum()
+        self.found = self.found._replace(by_person=by_person, log_prior=log_prior)
+
+
+class _Relocate(Messenger):
+    """Runs a program at given values, and updates the coordinates that stand for them."""
+
+    def __init__(self, free: Sites, old: Sites, changed: Sites, stand_ins: StandIns) -> None:
+        super().__init__()
+        self.free, self.values, self.changed, self.stand_ins = free, old | changed, changed, stand_ins
+
+    def process_message(self, message: Message) -> None:
+        if not is_latent(message):
+            return
+        name, fn = message["name"], message["fn"]
+        message["value"] = value = self.values[name]
+        if stand_in := self.stand_ins.get(name):  # even an unchanged effect moves with its variance
+            (_, mean, root), _ = transport(fn, jnp.zeros_like(stand_in.anchor), stand_in)
+            self.free[name] = solve_lower(root, value.reshape(mean.shape) - mean)
+        elif name in self.changed:
+            self.free[name] = biject_to(fn.support).inv(value)
 
 
 class Target:
@@ -84,10 +107,10 @@ class Target:
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
-        found, self.start = survey(model)
+        found, self.unconstrain = survey(model)
         self.layout, self._plates = Layout(found.sites), found.plates
         self.partition = self.layout.partition
-        self.data = jax.device_put(model.data)
+        self.data = jax.device_put(Inputs(model.data, model.latents))
         self.no_nudges: Nudges = {
             name: jax.device_put(np.zeros((site.size // site.effect_columns, site.effect_columns)))
             for name, site in found.sites.items()
@@ -101,16 +124,39 @@ class Target:
         example = np.zeros(self.partition.size)
         self._compiled_probe = runtime.compile(self._probe, example, self.no_nudges, self.non_centred, self.data)
         self._compiled_values = runtime.compile(
-            jax.vmap(lambda *arguments: self.evaluate(*arguments).values, (0, None, None)),
+            jax.vmap(lambda *arguments: self.evaluate(*arguments)[1:3], (0, None, None)),
             np.tile(example, (BATCH, 1)), self.non_centred, self.data,
         )  # fmt: skip
+        self.sweep = jax.jit(self._sweep)
+        if model.latents is not None:
+            self._keys = np.random.default_rng(0)
+            self._compiled_sweep = runtime.compile(self.sweep, self._key(), example, self.non_centred, self.data)
 
-    def _run(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Any) -> tuple[Array, Evaluation]:
+    def _key(self) -> np.ndarray:
+        return self._keys.integers(2**32, size=2, dtype=np.uint32)
+
+    def _sweep(self, key_data: Array, position: Array, stand_ins: StandIns, data: Inputs) -> tuple[Array, Any]:
+        """The position and the latents after the model's own moves."""
+        assert self.model.sweep is not None
+        sites = self.evaluate(position, stand_ins, data).values
+        changed, latents = self.model.sweep(as_key(key_data), sites, data)
+        if changed:
+            with (handler := _Relocate(self.layout.unpack(position), sites, changed, stand_ins)):
+                self.model.run(data)
+            position = self.layout.pack(handler.free, jnp)
+        return position, latents
+
+    def settle_latents(self, position: Float[np.ndarray, " size"], stand_ins: StandIns) -> None:
+        """Suit the latents that the host's probes see to `position`. Chains have their own."""
+        for _ in range(0 if self.model.latents is None else _SETTLING_SWEEPS):
+            self.data = self.data._replace(latents=self._compiled_sweep(self._key(), position, stand_ins, self.data)[1])
+
+    def _run(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Inputs) -> tuple[Array, Evaluation]:
         with (handler := _Evaluate(self, position, nudges, stand_ins)):
-            self.model.program(data)
+            self.model.run(data)
         return handler.total, handler.found
 
-    def _differentiate(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Any) -> Probe:
+    def _differentiate(self, position: Array, nudges: Nudges, stand_ins: StandIns, data: Inputs) -> Probe:
         differentiated = jax.value_and_grad(self._evaluate, (0, 1), has_aux=True)
         (value, found), (gradient, slopes) = differentiated(position, nudges, stand_ins, data)
         return Probe(value, gradient, slopes, found.conditionals)
@@ -118,12 +164,12 @@ class Target:
     def _zeros(self) -> Nudges:
         return {name: jnp.zeros(zeros.shape) for name, zeros in self.no_nudges.items()}
 
-    def evaluate(self, position: Float[Array, " size"], stand_ins: StandIns, data: Any) -> Evaluation:
+    def evaluate(self, position: Float[Array, " size"], stand_ins: StandIns, data: Inputs) -> Evaluation:
         """For use inside compiled kernels."""
         return self._evaluate(position, self._zeros(), stand_ins, data)[1]
 
     def value_and_gradient(
-        self, position: Float[Array, " size"], stand_ins: StandIns, data: Any
+        self, position: Float[Array, " size"], stand_ins: StandIns, data: Inputs
     ) -> tuple[Array, Array]:
         """For use inside compiled kernels."""
         return self._probe(position, self._zeros(), stand_ins, data)[:2]
@@ -137,15 +183,20 @@ class Target:
         """For use on the host, where fetching the rest of a probe would cost as much again."""
         return np.asarray(self._compiled_probe(position, self.no_nudges, stand_ins, self.data).gradient)
 
-    def report(self, positions: Float[np.ndarray, "chain draw size"], stand_ins: StandIns) -> xr.Dataset:
-        """The variables that users see, in single precision, which is far finer than Monte Carlo error."""
+    def sites(
+        self, positions: Float[np.ndarray, "chain draw size"], stand_ins: StandIns
+    ) -> tuple[SiteDraws, Float[np.ndarray, "chain draw"]]:
+        """The sites' values, and `Evaluation.log_prior`."""
         flat = positions.reshape(-1, positions.shape[-1])
         batches = np.resize(flat, (-(-len(flat) // BATCH), BATCH, flat.shape[1])) if len(flat) % BATCH else flat
-        values = [self._compiled_values(b, stand_ins, self.data) for b in batches.reshape(-1, BATCH, flat.shape[1])]
-        draws = {
-            name: np.concatenate([v[name] for v in values])[: len(flat)].reshape(*positions.shape[:2], *first.shape[1:])
-            for name, first in values[0].items()
-        }
+        found = [self._compiled_values(b, stand_ins, self.data) for b in batches.reshape(-1, BATCH, flat.shape[1])]
+        log_prior, draws = jax.tree.map(
+            lambda *parts: np.concatenate(parts)[: len(flat)].reshape(*positions.shape[:2], *parts[0].shape[1:]), *found
+        )
+        return draws, log_prior
+
+    def report(self, draws: SiteDraws) -> xr.Dataset:
+        """The variables that users see, in single precision, which is far finer than Monte Carlo error."""
         return (self.model.report or self._label_sites)(draws).astype(np.float32)
 
     def _label_sites(self, draws: SiteDraws) -> xr.Dataset:
@@ -158,6 +209,11 @@ class Target:
             )  # `scope` adds slashes; netCDF forbids them
             variables[title] = (["chain", "draw", *dims], draws[name], {PER_UNIT: 1} if plates else {})
         return xr.Dataset(variables)
+
+
+def as_key(key_data: Array) -> Array:
+    """The user's choice of generator must not change the draws."""
+    return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
 
 def with_gradient(value_and_gradient: Callable[[Array], tuple[Array, Array]]) -> Callable[[Array], Array]:

@@ -68,19 +68,18 @@ class Variational:
             centre, geometry = self._optimise(*refresh(target, geometry, centre), progress)
         with progress.phase("sampling"):
             draws = self._draw(centre, geometry, self._options.draws or DEFAULT_DRAWS)
-            posterior = target.report(np.array([draws]), geometry.stand_ins)
+            sites, _ = target.sites(np.array([draws]), geometry.stand_ins)
+            posterior = target.report(sites)
         with progress.phase("diagnostics"):
             self._checker.place(geometry, self._draw(centre, geometry, _CHECK_CHAINS))
             self._checker.tune_step_size(self._checker.advance(BATCH)[1])
             positions, stats = self._checker.advance(2 * BATCH)
-            summary, exact = (
-                summarise(x, mcmc=False) for x in (posterior, target.report(positions, geometry.stand_ins))
-            )
+            moved = target.report(target.sites(positions, geometry.stand_ins)[0])
+            summary, exact = (summarise(x, mcmc=False) for x in (posterior, moved))
             summary["check_shift"] = (exact.estimate - summary.estimate) / summary.sd
             summary["check_sd_ratio"] = exact.sd / summary.sd
-        return Outcome(
-            "variational", posterior, None, summary, _judge(summary, posterior, stats.acceptance_rate.mean())
-        )
+        verdict = _judge(summary, posterior, stats.acceptance_rate.mean())
+        return Outcome("variational", posterior, None, summary, verdict, sites)
 
 
 def _judge(summary: pd.DataFrame, posterior: xr.Dataset, acceptance: float) -> Verdict:

@@ -1,14 +1,15 @@
-"""The `hmc` and `nuts` engines: warm-up and sampling on the whitened posterior."""
+"""The `hmc`, `nuts` and `gibbs` engines: warm-up and sampling on the whitened posterior."""
 
 import math
 
+import jax
 import numpy as np
 from blackjax.mcmc.hmc import HMCState
 from scipy.special import ndtri
 
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
 from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, translate
-from lnr_jax.inference.kernels import History, Plan, build_kernel, has_jumps
+from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, interleaves
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.target import BATCH, Target
@@ -29,14 +30,20 @@ class WhitenedSampler:
         self._target, self._options = target, options
         self._iteration = 0
         self._step_size = 0.5
-        # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Jumps add a cost worth spreading.
-        self._reach = 1.5 if has_jumps(target) else 0.0
+        # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Other moves add a cost worth spreading.
+        self._reach = 1.5 if interleaves(target) else 0.0
         zeros = np.zeros(target.partition.size)
-        geometry = Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros)).on_device()
-        example = HMCState(zeros, np.float64(0), zeros), self._plan(0, 0), zeros, geometry, target.data
+        common = self._arguments(zeros, Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros + 1)))
+        example = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents), self._plan(0, 0), *common
+        self._states: list[Chain] = []
         self._chains = Chains(
             target.runtime, options, build_kernel(target, method), *example, plan_axes=Plan(0, None, None)
         )
+
+    def _arguments(self, centre: Position, geometry: Geometry) -> tuple:
+        sweep = self._target.model.sweep
+        inverse = jax.device_put(geometry.root.inverse().single()) if sweep is not None and sweep.draws else None
+        return centre, geometry.on_device(), inverse, self._target.data
 
     def _plan(self, chain: int, first: int) -> Plan:
         keys = np.random.SeedSequence([self._options.seed, chain, first]).generate_state(2 * BATCH).reshape(BATCH, 2)
@@ -46,14 +53,15 @@ class WhitenedSampler:
         return Plan(keys, np.minimum(duration / steps, self._step_size), steps)
 
     def place(self, geometry: Geometry, positions: list[Position]) -> None:
-        """Put a chain at each position."""
-        self.geometry, centre = geometry, np.mean(positions, 0)
-        self._common = centre, geometry.on_device(), self._target.data
+        """Put a chain at each position. Chains that have run keep their latents."""
+        self.geometry, centre, inverse = geometry, np.mean(positions, 0), geometry.root.inverse()
+        self._common = self._arguments(centre, geometry)
+        latents = [state.latents for state in self._states] or [self._target.data.latents] * len(positions)
         self._states = []
-        for position in positions:
+        for position, own in zip(positions, latents, strict=True):
             value, gradient, *_ = self._target.probe(position, geometry.stand_ins)
-            whitened = geometry.root.solve(position - centre)
-            self._states.append(HMCState(whitened, value, geometry.root.transpose_times(gradient)))
+            state = HMCState(inverse.times(position - centre), value, geometry.root.transpose_times(gradient))
+            self._states.append(Chain(state, own))
 
     def _run(self, iterations: int) -> History:
         firsts = range(self._iteration, self._iteration + iterations, BATCH)

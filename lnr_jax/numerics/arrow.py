@@ -56,6 +56,9 @@ class Arrow(NamedTuple):
         shared, people, block = self.coupling.shape
         return Partition(shared, len(self.loose), people, block)
 
+    def single(self) -> Self:
+        return self._make(np.ascontiguousarray(part, np.float32) for part in self)
+
     def _flat_coupling(self) -> Values:
         shared, people, block = self.coupling.shape
         return self.coupling.reshape(shared, people * block)
@@ -70,11 +73,9 @@ class Arrow(NamedTuple):
         border = self.shared @ shared + self._flat_coupling() @ blocks.reshape(-1)
         return join(border, loose * self.loose, self.blocks @ blocks[..., None])
 
-    def solve(self, vector: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
-        shared, loose, blocks = self.partition.split(vector)
-        shared = np.linalg.solve(self.shared.T, shared)
-        rest = blocks - np.tensordot(shared, self.coupling, 1)
-        return join(shared, loose / self.loose, np.linalg.solve(self.blocks.mT, rest[..., None]))
+    def inverse(self) -> Self:
+        shared, blocks = np.linalg.inv(self.shared), np.linalg.inv(self.blocks)
+        return type(self)(shared, 1 / self.loose, -np.tensordot(shared, _through(self.coupling, blocks), 1), blocks)
 
     def compose(self, inner: Self) -> Self:
         """The product self @ inner."""

@@ -37,7 +37,7 @@ def _excess_polynomial(bits: int) -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(series.coef)[::-1].tolist()
 
 
-def _horner(coefficients: list[float], x: Array) -> Array:
+def horner(coefficients: list[float], x: Array) -> Array:
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x))
 
 
@@ -48,12 +48,12 @@ def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     x = jnp.minimum(jnp.abs(z), jnp.finfo(z.dtype).max ** 0.5 / 2)
     reciprocal = 1 / (x + _PIVOT)
     mapped = 1 - 2 * _PIVOT * reciprocal
-    excess = _horner(_excess_polynomial(bits), mapped) * reciprocal
+    excess = horner(_excess_polynomial(bits), mapped) * reciprocal
     hazard = x + excess
     density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
     odds = density / (hazard - density)  # of lying beyond x
     # log1p costs twice as much as log, and is needed only where a short series does as well.
-    series = odds * _horner([(-1) ** k / (k + 1) for k in range(bits // 8, -1, -1)], odds)
+    series = odds * horner([(-1) ** k / (k + 1) for k in range(bits // 8, -1, -1)], odds)
     log_term = jnp.where(upper | (odds > _SERIES_END), jnp.log(jnp.where(upper, SQRT_2PI * hazard, 1 + odds)), series)
     # Ending in a division, which XLA will not repeat, keeps the polynomial from being fused into every consumer.
     value = jnp.where(upper, hazard, density * hazard) / jnp.where(upper, 1, hazard - density)

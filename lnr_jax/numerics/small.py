@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Matrices = Float[Array, "batch n n"]
+Vectors = Float[Array, "batch n"]
 
 
 @jax.custom_jvp
@@ -30,3 +31,15 @@ def _covariance_root_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) ->
     root, size = covariance_root(*primals), primals[0].shape[1]
     lower_half = jnp.tri(size, dtype=root.dtype) - jnp.eye(size, dtype=root.dtype) / 2
     return root, -root @ (lower_half * (root.mT @ tangents[0] @ root))
+
+
+def times(matrix: Matrices, vector: Vectors) -> Vectors:
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def solve_lower(matrix: Matrices, vector: Vectors) -> Vectors:
+    def substitute(rest: Array, k: Array) -> tuple[Array, Array]:
+        solved = rest[:, k] / matrix[:, k, k]
+        return rest - matrix[:, :, k] * solved[:, None], solved
+
+    return jax.lax.scan(substitute, vector, jnp.arange(vector.shape[1]))[1].T

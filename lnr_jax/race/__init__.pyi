@@ -1,3 +1,4 @@
+from .augmentation import augment as augment
 from .density import contaminate as contaminate
 from .density import log_density as log_density
 from .density import log_survival as log_survival

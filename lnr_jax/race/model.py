@@ -1,12 +1,12 @@
 """The formula-driven race model, as a NumPyro program."""
 
-from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
+import numpyro
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 
@@ -17,81 +17,34 @@ from lnr_jax.data.tiles import ByOption, Gathered, PackedDesign, Tiles, sum_down
 from lnr_jax.errors import InputError, blame, listing
 from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
 from lnr_jax.numerics.arrow import Values
-from lnr_jax.race import density
+from lnr_jax.race import autoregression
+from lnr_jax.race.defaults import contaminant_density, parameters_of, with_default_formulas
+from lnr_jax.race.halves import Halves, split_series
+from lnr_jax.race.likelihood import Observed, TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
-from lnr_jax.race.trials import Trials, race_variables, read_trials
+from lnr_jax.race.series import Series, read_series
+from lnr_jax.race.testing import find_scores
+from lnr_jax.race.trials import race_variables, read_trials
+from lnr_jax.regression.conjugate import Pattern
 from lnr_jax.regression.linear import build_predictor
-from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, PERSON, Parameter, Predictor
-from lnr_jax.regression.priors import Prior, PriorBook, make_prior
+from lnr_jax.regression.parameter import PERSON, Predictor, labelled
+from lnr_jax.regression.priors import Prior, PriorBook
 
 _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 
 class Arrays(NamedTuple):
-    rt: Float[Values, "width tiles"]
-    response: Int[Values, "width tiles"]
+    observed: Observed  # in tiles
     filled: Bool[Values, "width tiles"]
     person: Int[Values, " tiles"]
     designs: dict[str, PackedDesign]
     constants: dict[str, Any]
-    log_contaminant: Float[Values, "width tiles"] | None
+    halves: Halves | None = None
+    pattern: Pattern | None = None
 
     @property
     def covariates(self) -> dict[str, list[ByOption]]:
         return {name: design.covariates for name, design in self.designs.items()}
-
-
-def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
-    """The default has mass near zero and a polynomial tail, and no single trial can change its scale."""
-    from_data = {None: f"half_cauchy({np.median(rt):.2g})", "uniform": f"uniform({rt.min()}, {rt.max()})"}
-    text = from_data.get(text, text) or ""
-    with blame("model", "contaminants", "density"):
-        prior = make_prior([text], ())
-        if prior.low is None or prior.low < 0:
-            raise InputError(f"{text} is not a distribution of positive times. Use one such as half_normal(0.2).")
-    return text, prior
-
-
-def _with_default_formulas(model: Race, trials: Trials) -> Race:
-    def pooled(terms: str) -> str:
-        return f"{terms} + ({terms} | person)" if len(trials.person.levels) > 1 else terms
-
-    mu = "0 + accumulator + match" if len(trials.accumulators) > 1 else "1"
-    if trials.accumulators == ["correct", "error"] and trials.stimulus is None:
-        mu = "0 + accumulator"
-    update: dict[str, Any] = {"mu": model.mu or pooled(mu), "shift": model.shift or "0 + person"}
-    if model.contaminants:
-        update["shift"] = model.shift or pooled("1")
-        update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled("1")})
-    return model.model_copy(update=update)
-
-
-def _parameters(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
-    """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
-    rt, by_person = trials.rt, pd.Series(trials.rt).groupby(trials.person.codes)
-    fast, slow = (by_person.transform("quantile", share).to_numpy() for share in (0.1, 0.95))
-    # A shift that starts near zero can stay there, explaining fast guesses as race trials.
-    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * by_person.transform("min").to_numpy())
-    has_shift = (model.shift or "").strip() != "0"
-    lost = np.arange(len(trials.accumulators))[:, None] != trials.response
-    finish = np.log(np.clip(rt, fast, slow) - shift * has_shift) + 0.7 * lost
-
-    typical, leading = np.log(np.median(rt)), np.log(0.6 * np.quantile(rt, 0.1))
-    mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
-    sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
-    parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
-    if has_shift:
-        onset = Parameter(
-            "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
-        )
-        parameters["shift"] = (
-            onset if model.contaminants else replace(onset, cell_prior="flat", ceiling=rt if observed else None),
-            model.shift or "",
-        )
-    if model.contaminants:
-        rate = Parameter("contaminant_rate", LOGIT, np.full(1, 0.01), "normal(-5, 1.5)", 1, 1.5, "beta(1, 50)")
-        parameters["contaminant_rate"] = rate, model.contaminants.rate or ""
-    return parameters
 
 
 class RaceModel:
@@ -100,18 +53,25 @@ class RaceModel:
     ) -> None:
         """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
         self.trials = trials = read_trials(table, data, options)
-        self.options = options = _with_default_formulas(options, trials)
+        self.options = options = with_default_formulas(options, trials)
+        self.series = read_series(table, data, trials.person)
+        if options.ar1 and self.series is None:
+            raise InputError("AR(1) needs the order of the trials. Name its column in data.order.", ("model", "ar1"))
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
         self.predictors: dict[str, Predictor] = {}
         self.formulas: dict[str, str] = {}
-        for name, (parameter, formula) in _parameters(options, trials, observed).items():
+        for name, (parameter, formula) in parameters_of(options, trials, observed).items():
             with blame("model", *_OPTION_OF.get(name, (name,))):
                 self.predictors[name] = predictor = build_predictor(parameter, formula, variables, book)
                 self.formulas[name] = formula
                 varies = any(x.ndim > 1 and len(x) > 1 for slot in predictor.slots for x in slot)
                 if varies and name not in ("mu", "sigma"):
                     raise InputError(f"a trial has one {name}, so it cannot depend on the accumulator or on match.")
-        book.refuse_unused()
+        constants = {name: predictor.constants for name, predictor in self.predictors.items()}
+        if options.ar1:
+            constants["rho"] = book.prior("rho", "uniform(-1, 1)", [""], (), -1, 1)
+        book.refuse_unused(unless=["shift"] * ("shift" not in self.predictors) + ["rho"] * (not options.ar1))
+        self.scores = find_scores(self.predictors["mu"], variables)
         if options.contaminants and book.resolved.get("shift") == "flat":
             message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
             raise InputError(message, ("model", "priors", "shift"))
@@ -119,70 +79,102 @@ class RaceModel:
         self._dtype = np.float32 if precision == "mixed" else np.float64
         slots = [slot for predictor in self.predictors.values() for slot in predictor.slots]
         self.tiles = tiles = Tiles.plan(slots, trials.person.codes, [trials.response, trials.rt])
-        log_contaminant = self._log_contaminant()
+        log_contaminant, late = self._log_contaminant(), trials.response < 0
+        self._observed = Observed(
+            trials.rt.astype(self._dtype),
+            trials.response.astype(np.int8),
+            late if late.any() else None,
+            None if log_contaminant is None else log_contaminant.astype(self._dtype),
+        )
         self.arrays = Arrays(
-            trials.rt[tiles.trial].astype(self._dtype),
-            trials.response[tiles.trial].astype(np.int8),
+            jax.tree.map(lambda x: x[tiles.trial], self._observed),
             tiles.filled,
             trials.person.codes[tiles.trial[0]].astype(np.int32),
             {name: tiles.pack(predictor.slots, self._dtype) for name, predictor in self.predictors.items()},
-            {name: predictor.constants for name, predictor in self.predictors.items()},
-            None if log_contaminant is None else log_contaminant[tiles.trial].astype(self._dtype),
+            constants,
+            self.halves if options.ar1 else None,
         )
+
+    @cached_property
+    def chain(self) -> Series:
+        """The trials as the model links them."""
+        if self.options.ar1 and self.series:
+            return self.series
+        return Series.unlinked(self.tiles.trial.T[self.tiles.filled.T])
+
+    @cached_property
+    def halves(self) -> Halves:
+        return split_series(self.chain, self.trials.person.codes, self.tiles, self._observed)
 
     def _log_contaminant(self) -> Float[np.ndarray, " trials"] | None:
         if not self.options.contaminants:
             return None
-        rt = self.trials.rt
+        rt, late = self.trials.rt, self.trials.response < 0
         self.priors["contaminant density"], prior = contaminant_density(self.options.contaminants.density, rt)
+        self.contaminant = prior
+
+        @jax.jit
+        def evaluate(prior: Prior, rt: Array) -> Array:
+            times = prior.base()
+            inside = (rt >= prior.low) & (rt <= (np.inf if prior.high is None else prior.high))
+            answered = jnp.where(inside, times.log_prob(rt), -jnp.inf) - np.log(len(self.trials.accumulators))
+            return jnp.where(late, jnp.log1p(-times.cdf(rt)), answered) if late.any() else answered
+
         with jax.enable_x64(True):
-            log_time = np.asarray(jax.jit(lambda prior, rt: prior.base().log_prob(rt))(prior, rt))
-        inside = (rt >= prior.low) & (rt <= (np.inf if prior.high is None else prior.high))
-        return np.where(inside, log_time, -np.inf) - np.log(len(self.trials.accumulators))
+            return np.asarray(evaluate(prior, rt))
 
-    def _sample(self, arrays: Arrays) -> dict[str, Gathered]:
-        return {
-            name: arrays.designs[name].gather(predictor.sample(arrays.constants[name]))
-            for name, predictor in self.predictors.items()
-        }
+    def coefficients(self, arrays: Arrays) -> dict[str, Float[Array, " columns"]]:
+        """Declare the formulas' sites."""
+        return {name: predictor.sample(arrays.constants[name]) for name, predictor in self.predictors.items()}
 
-    def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> dict[str, Array]:
-        """Each value broadcasts to (rows, tiles), with accumulators last for mu and sigma."""
-        values = {"shift": jnp.zeros((), self._dtype)}
-        for name, predictor in self.predictors.items():
-            by_option = jnp.broadcast_arrays(*map(predictor.natural, gathered[name].at(covariates[name])))
-            values[name] = jnp.stack(by_option, -1) if name in ("mu", "sigma") else by_option[0]
-        values["mu"] = jnp.broadcast_to(values["mu"], (*values["mu"].shape[:-1], len(self.trials.accumulators)))
-        return values
+    def _gather(self, coefficients: dict[str, Array], arrays: Arrays) -> dict[str, Gathered]:
+        return {name: design.gather(coefficients[name]) for name, design in arrays.designs.items()}
 
-    def trial_parameters(self, arrays: Arrays) -> dict[str, Array]:
-        """Declare the latent sites alone, and return every trial's parameters."""
-        return self._natural(self._sample(arrays), arrays.covariates)
+    def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> TrialParameters:
+        values = {name: [*map(p.natural, gathered[name].at(covariates[name]))] for name, p in self.predictors.items()}
+        mu, sigma = (values[name] * (len(self.trials.accumulators) // len(values[name])) for name in ("mu", "sigma"))
+        (shift,), (rate,) = values.get("shift", [jnp.zeros((), self._dtype)]), values.get("contaminant_rate", [None])
+        return TrialParameters(mu, sigma, shift, rate)
+
+    def parameters(self, coefficients: dict[str, Array], arrays: Arrays) -> TrialParameters:
+        """Each value broadcasts to (width, tiles)."""
+        return self._natural(self._gather(coefficients, arrays), arrays.covariates)
+
+    def trial_parameters(self, arrays: Arrays) -> tuple[TrialParameters, Array | None]:
+        """Declare the latent sites alone, and return every trial's parameters, and rho."""
+        parameters, prior = self.parameters(self.coefficients(arrays), arrays), arrays.constants.get("rho")
+        return parameters, prior and jnp.asarray(numpyro.sample("rho", prior.distribution()), self._dtype)
 
     def _log_terms(self, gathered: dict[str, Gathered], trials: tuple) -> Float[Array, "rows tiles"]:
-        rt, response, filled, log_contaminant, covariates = trials
-        values = self._natural(gathered, covariates)
-        terms = density.log_density(rt, response, values["mu"], values["sigma"], values["shift"])
-        if log_contaminant is not None:
-            terms = density.contaminate(terms, values["contaminant_rate"], log_contaminant)
-        return jnp.where(filled, terms, 0)
+        observed, filled, covariates = trials
+        return jnp.where(filled, log_likelihood(observed, self._natural(gathered, covariates)), 0)
 
-    def program(self, arrays: Arrays) -> None:
-        trials = arrays.rt, arrays.response, arrays.filled, arrays.log_contaminant, arrays.covariates
-        by_tile = sum_down(self._log_terms, self._sample(arrays), trials, self.tiles.rows)
-        factor_by_person("trials", by_tile.astype(float), arrays.person)
+    def program(self, arrays: Arrays, latents: autoregression.Latents | None = None) -> None:
+        if latents is None:
+            gathered, person = self._gather(self.coefficients(arrays), arrays), arrays.person
+            trials = arrays.observed, arrays.filled, arrays.covariates
+            terms = sum_down(self._log_terms, gathered, trials, self.tiles.rows)
+        else:
+            parameters, rho = self.trial_parameters(arrays)
+            assert arrays.halves is not None and rho is not None
+            terms, person = autoregression.log_terms(arrays.halves, parameters, rho, latents), arrays.halves.person
+        factor_by_person("trials", terms.astype(float), person)
 
     def report(self, draws: SiteDraws) -> xr.Dataset:
-        variables = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
+        variables = {"rho": labelled(draws["rho"], [])} if self.options.ar1 else {}
+        effects = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
+        variables |= (self.scores.report(draws, effects) if self.scores else {}) | effects
         return xr.Dataset(dict(sorted(variables.items(), key=lambda item: bool(item[1].attrs))))
 
     def audit(self) -> list[str]:
         trials, counts = self.trials, np.bincount(self.trials.person.codes)
-        chosen = np.bincount(trials.response, minlength=len(trials.accumulators))
+        late, *chosen = np.bincount(trials.response + 1, minlength=len(trials.accumulators) + 1)
         return [
             f"People ({trials.person.name}): {len(counts):,}, with {counts.min():,} to {counts.max():,} trials each",
             f"Responses: {listing(f'{name} {n:,}' for name, n in zip(trials.accumulators, chosen, strict=True))}",
             f"Times: {trials.rt.min():.3f} to {trials.rt.max():.3f} s, median {np.median(trials.rt):.3f} s",
+            *[f"Time-outs: {late:,}"] * bool(late),
+            *([self.series.audit()] if self.series else []),
             *(f"Predictor {name}: {coding}" for name, coding in self.coding.items()),
         ]
 
@@ -191,11 +183,19 @@ class RaceModel:
         """The dimensions that get a table of their own, by its title."""
         person = Axis.of(self.trials.person).dim
         dims = [dim for predictor in self.predictors.values() for dim in predictor.groupings]
+        dims += [self.scores.axis.dim] if self.scores else []
         return {"person" if dim == person else dim: dim for dim in dims}
+
+    def _first_latents(self) -> autoregression.Latents:
+        """Medians, which the engines replace by sweeps before they use them."""
+        shares = np.full(self.halves.odd.filled.shape, np.log(0.5), self._dtype)
+        contaminated = np.zeros(shares.shape, bool) if self.options.contaminants else None
+        return autoregression.Latents([shares] * len(self.trials.accumulators), contaminated)
 
     @property
     def model(self) -> Model:
-        predictors, shift = self.predictors.values(), self.predictors.get("shift")
+        """Without the sweep, which `with_sweep` adds."""
+        predictors, shift, ar1 = self.predictors.values(), self.predictors.get("shift"), self.options.ar1
         return Model(
             self.program,
             self.arrays,
@@ -203,6 +203,8 @@ class RaceModel:
             start={name: value for predictor in predictors for name, value in predictor.start.items()},
             spread={name: value for predictor in predictors for name, value in predictor.spread.items()},
             multimodal=shift.person_site if shift and self.options.contaminants else None,
+            latents=self._first_latents() if ar1 else None,
+            has_deviance=not ar1,
             report=self.report,
             whitens_well=True,
         )

@@ -42,6 +42,8 @@ class Race(Options):
         Contaminants()
     )
     """`false` turns them off."""
+    ar1: bool = False
+    """Let each accumulator's residuals follow an AR(1) process over `data.order`, with one `rho`."""
     contrasts: dict[Text, str | dict[Text, dict[Text, float]]] = {}
     """By factor: `treatment`, `treatment(reference)`, `sum`, or `{name: {level: code}}`."""
     priors: dict[Text, str] = {}

@@ -1,16 +1,18 @@
 """A table's rows as checked race trials, and the names that race formulas add."""
 
 import ast
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.design import Covariate, Variables
+from lnr_jax.data.expressions import evaluate, holds
 from lnr_jax.data.formula import Atom, parse_formula
 from lnr_jax.data.options import Data
+from lnr_jax.data.syntax import parse
 from lnr_jax.data.table import Factor, Table, option_label, quoted
 from lnr_jax.errors import InputError, blame, listing, nearest
 from lnr_jax.race.options import Race
@@ -18,6 +20,7 @@ from lnr_jax.race.options import Race
 SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 MAX_ACCUMULATORS = 32
 _PLAUSIBLE_MEDIAN = (0.03, 150.0)  # seconds
+_DEADLINE_RATIO = 50
 _RARE = 0.01
 _NO_RESPONSE = ("na", "nan", "n/a", "none", "null", "timeout", "miss")
 _PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
@@ -25,8 +28,8 @@ _PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
 
 @dataclass(frozen=True)
 class Trials:
-    rt: Float[np.ndarray, " trials"]  # seconds
-    response: Int[np.ndarray, " trials"]
+    rt: Float[np.ndarray, " trials"]  # seconds; the deadline, for a time-out
+    response: Int[np.ndarray, " trials"]  # -1 for a time-out
     accumulators: list[str]
     person: Factor
     stimulus: str | None  # the column
@@ -135,6 +138,7 @@ def _choices(table: Table, options: Data, stimulus: str | None) -> tuple[list[st
         if stray.any():
             first = accumulators[response.codes[stray[response.codes]][0]]
             remedy = f'Add "{quoted(column)} == {first!r}" to data.exclude, or list every option in data.accumulators.'
+            remedy += " If these are time-outs, give that condition as data.timeout."
             table.refuse(column, stray[response.codes], "does not look like one of the options", remedy)
     chosen = positions(table, column, accumulators)
     remedy = f"Those are {listing(accumulators)}. Add it there, or leave such rows out with data.exclude."
@@ -162,10 +166,43 @@ def _from_accuracy(table: Table, options: Data, stimulus: str | None) -> tuple[l
     return accumulators, key ^ error
 
 
+def timed_out(table: Table, options: Data) -> Bool[np.ndarray, " trials"]:
+    if options.timeout is None:
+        if options.deadline is not None:
+            raise InputError("say which rows ran out of time in data.timeout.", ("data", "deadline"))
+        return np.zeros(len(table), bool)
+    with blame("data", "timeout"):
+        if (rows := holds(parse(options.timeout), table)).all():
+            raise InputError("it holds on every row, which leaves no responses.")
+    return rows
+
+
+def deadlines(table: Table, options: Data) -> Float[np.ndarray, " trials"]:
+    """In seconds."""
+    with blame("data", "deadline"):
+        given = evaluate(parse(options.deadline), table) if options.deadline else table.numbers_or_nan(options.rt)
+        remedy = "Give a positive time, in the unit of the response times, in data.deadline."
+        table.refuse(options.rt, ~((given > 0) & (given < np.inf)), "belongs to a time-out with no deadline", remedy)
+    return (given * SECONDS[options.time_unit]).round(9)
+
+
 def read_trials(table: Table, options: Data, model: Race) -> Trials:
-    rt, person, stimulus = _times(table, options), _person(table, options, model), stimulus_column(table, options)
+    late = timed_out(table, options)
+    answered = replace(table, frame=table.frame[~late])
+    rt, response = np.empty(len(table)), np.full(len(table), -1)
+    rt[~late], person, stimulus = (
+        _times(answered, options),
+        _person(table, options, model),
+        stimulus_column(table, options),
+    )
+    if late.any():
+        rt[late] = deadlines(replace(table, frame=table.frame[late]), options)
+        typical, deadline = np.median(rt[~late]), np.median(rt[late])
+        if not 1 / _DEADLINE_RATIO < deadline / typical < _DEADLINE_RATIO:
+            message = f"the deadline, {deadline:g} s, is far from the median time, {typical:g} s. Check its unit."
+            raise InputError(message, ("data", "deadline"))
     with blame("data", "accuracy" if options.accuracy else "response"):
-        accumulators, response = (_from_accuracy if options.accuracy else _choices)(table, options, stimulus)
+        accumulators, response[~late] = (_from_accuracy if options.accuracy else _choices)(answered, options, stimulus)
         if len(accumulators) > MAX_ACCUMULATORS:
             raise InputError(f"there are {len(accumulators)} response options; the limit is {MAX_ACCUMULATORS}.")
     return Trials(rt, response, accumulators, person, stimulus)

@@ -62,9 +62,9 @@ class GroupEffects:
         self.columns = sum(term.size for term in self.terms)
         if self.columns > MAX_COLUMNS:
             raise InputError(f"a group term has {self.columns} columns; the limit is {MAX_COLUMNS}.")
-        self._seats, self._shape = _seat(self.grouping, variables.person)
-        self.size = int(np.prod(self._shape)) * self.columns
-        self.in_person_plate = len(self._shape) == 2
+        self._seats, self.shape = _seat(self.grouping, variables.person)
+        self.size = int(np.prod(self.shape)) * self.columns
+        self.in_person_plate = len(self.shape) == 2
         self.axis = Axis.of(self.grouping)
         self._means: dict[int, str] = {}  # fixed sites, by the position of the term that they centre
 
@@ -94,7 +94,7 @@ class GroupEffects:
                 self._means[position] = name
                 del fixed[name]
 
-    def _mean(
+    def mean(
         self, values: dict[str, Values], batch: tuple[int, ...] = (), xp: Any = np
     ) -> Float[Values, "*batch columns"]:
         parts = [
@@ -105,10 +105,16 @@ class GroupEffects:
 
     def deviations(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw seats columns"]:
         batch = draws[self.site].shape[:2]
-        return draws[self.site].reshape(*batch, -1, self.columns) - self._mean(draws, batch)[:, :, None]
+        return draws[self.site].reshape(*batch, -1, self.columns) - self.mean(draws, batch)[:, :, None]
+
+    def precision(self, sites: dict[str, Array]) -> Float[Array, "columns columns"]:
+        """Of one level's effects in the population."""
+        sd = jnp.concatenate([jnp.ravel(sites[f"sd_{name}"]) for name in self.names])
+        whitening = (jnp.linalg.inv(sites[self.correlation]) if self.correlation else jnp.eye(self.columns)) / sd
+        return whitening.T @ whitening
 
     def sample(self, constants: dict[str, Any], fixed: dict[str, Values]) -> Float[Array, " size"]:
-        mean = self._mean(fixed, xp=jnp)
+        mean = self.mean(fixed, xp=jnp)
         sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
         sd = jnp.concatenate([jnp.ravel(value) for value in sds])
         population = dist.Normal(mean, sd, validate_args=False).to_event(1)
@@ -118,24 +124,26 @@ class GroupEffects:
             population = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
         with ExitStack() as plates:
             if self.in_person_plate:
-                plates.enter_context(numpyro.plate(PERSON, self._shape[1], dim=-1))
-            plates.enter_context(numpyro.plate(f"levels of {self.site}", self._shape[0], dim=-len(self._shape)))
+                plates.enter_context(numpyro.plate(PERSON, self.shape[1], dim=-1))
+            plates.enter_context(numpyro.plate(f"levels of {self.site}", self.shape[0], dim=-len(self.shape)))
             return jnp.ravel(numpyro.sample(self.site, population) - mean)
 
     def start(
         self, coefficients: Float[np.ndarray, " size"], fixed: dict[str, np.ndarray], least_sd: float
     ) -> dict[str, np.ndarray]:
         effects = coefficients.reshape(-1, self.columns)
-        sds = self._by_term(effects[self._seats].std(0))
+        sds = self.by_term(effects[self._seats].std(0))
         start = {f"sd_{name}": np.maximum(sd, least_sd / term.unit).reshape(term.shape) for name, term, sd in sds}
-        return start | {self.site: effects.reshape(*self._shape, self.columns) + self._mean(fixed)}
+        if self.correlation:
+            start[self.correlation] = np.eye(self.columns)
+        return start | {self.site: effects.reshape(*self.shape, self.columns) + self.mean(fixed)}
 
-    def _by_term(self, values: Float[np.ndarray, "*batch columns"]) -> list[tuple[str, Term, np.ndarray]]:
-        pieces = np.split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
+    def by_term(self, values: Float[Values, "*batch columns"]) -> list[tuple[str, Term, Values]]:
+        pieces = values.__array_namespace__().split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
         return list(zip(self.names, self.terms, pieces, strict=True))
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
-        by_term = self._by_term(self.deviations(draws)[:, :, self._seats])
+        by_term = self.by_term(self.deviations(draws)[:, :, self._seats])
         variables = {f"sd_{name}": labelled(draws[f"sd_{name}"], term.axes) for name, term, _ in by_term}
         if self.correlation:
             columns = [f"{t.name}={x.replace(', ', ':')}" if x else t.name for t in self.terms for x in t.labels]

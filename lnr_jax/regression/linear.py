@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from lnr_jax.data.table import Factor
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.convergence import MANY
 from lnr_jax.inference.model import SiteDraws
+from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.groups import GroupEffects
 from lnr_jax.regression.parameter import IDENTITY, LOG, Parameter, Predictor, labelled
@@ -48,35 +50,36 @@ def _is_baseline(term: Term) -> bool:
 
 class Linear:
     def __init__(self, parameter: Parameter, fixed: list[Term], groups: list[GroupEffects], book: PriorBook) -> None:
-        self._parameter, self._groups = parameter, groups
-        self._fixed = {f"{parameter.link.prefix}{parameter.name}_{term.name}": term for term in fixed}
+        self._parameter, self.groups = parameter, groups
+        self.fixed = {f"{parameter.link.prefix}{parameter.name}_{term.name}": term for term in fixed}
         names = [name for group in groups for name in group.names]
         if twice := {name for name in names if names.count(name) > 1}:
             raise InputError(f"{listing(twice)} is in two group terms. Start the second with '0 +'.")
         self.constants: dict[str, Any] = {}
-        for name, term in self._fixed.items():
+        for name, term in self.fixed.items():
             effect_prior = f"normal(0, {parameter.effect_sd / term.unit:.3g})"
             default = parameter.baseline_prior if _is_baseline(term) else effect_prior
             self.constants[name] = book.prior(name, default, term.labels, term.shape)
-        unclaimed = dict(self._fixed)
+        unclaimed = dict(self.fixed)
         for group in sorted(groups, key=lambda group: not group.correlation):
             group.claim_means(unclaimed)
         self.slots, self._edges = stack(fixed), np.cumsum([0, *(t.size for t in fixed), *(g.size for g in groups)])
         for group, offset in zip(groups, self._edges[len(fixed) :], strict=False):
             self.constants |= group.constants
             self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
+        self.columns = int(self._edges[-1])
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
         self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]
-        self.spread = {name: np.asarray(1 / term.unit) for name, term in self._fixed.items()}
+        self.spread = {name: np.asarray(1 / term.unit) for name, term in self.fixed.items()}
         self.start = self._least_squares()
 
     def _least_squares(self) -> dict[str, np.ndarray]:
         """Coefficients that come close to the family's guess."""
         guess = self._parameter.link.forward(self._parameter.guess)
         shape = np.broadcast_shapes(row_shape(self.slots), guess.shape)
-        design, fixed_end = as_matrix(self.slots, shape, self._edges[-1]), self._edges[len(self._fixed)]
-        residual, solution = np.broadcast_to(guess, shape).ravel(), np.zeros(self._edges[-1])
+        design, fixed_end = as_matrix(self.slots, shape, self.columns), self._edges[len(self.fixed)]
+        residual, solution = np.broadcast_to(guess, shape).ravel(), np.zeros(self.columns)
         # Fixed effects go first, so that group effects are left with deviations only.
         for columns, ridge in ((slice(fixed_end), 0.0), (slice(fixed_end, None), _RIDGE)):
             part = design[:, columns]
@@ -87,57 +90,70 @@ class Linear:
                     scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
                 )
                 residual = residual - part @ solution[columns]
-        if (ceiling := self._parameter.ceiling) is not None and self._fixed:
+        if (ceiling := self._parameter.ceiling) is not None and self.fixed:
             excess = (design @ solution - self._parameter.link.forward(0.9 * ceiling)).max()
             solution[: self._edges[1]] -= max(excess, 0)  # the first term is the baseline
-        pieces = np.split(solution, self._edges[1:-1])
-        start = {
-            name: piece.reshape(term.shape) for (name, term), piece in zip(self._fixed.items(), pieces, strict=False)
-        }
-        for group, piece in zip(self._groups, pieces[len(self._fixed) :], strict=True):
-            start |= group.start(piece, start, least_sd=self._parameter.group_sd / 4)
+        pieces = self.split(solution)
+        start = {name: pieces[name].reshape(term.shape) for name, term in self.fixed.items()}
+        for group in self.groups:
+            start |= group.start(pieces[group.site], start, least_sd=self._parameter.group_sd / 4)
         # Rounding noise from the order of the rows must not reach the chains.
         return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
 
     def sample(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
-        fixed = {name: numpyro.sample(name, constants[name].distribution()) for name in self._fixed}
-        return jnp.concatenate([*map(jnp.ravel, fixed.values()), *(g.sample(constants, fixed) for g in self._groups)])
+        fixed = {name: numpyro.sample(name, constants[name].distribution()) for name in self.fixed}
+        return jnp.concatenate([*map(jnp.ravel, fixed.values()), *(g.sample(constants, fixed) for g in self.groups)])
+
+    def split(self, coefficients: Float[Values, " columns"]) -> dict[str, Values]:
+        """By the name of their site."""
+        names = [*self.fixed, *(group.site for group in self.groups)]
+        return {name: coefficients[a:b] for name, (a, b) in zip(names, pairwise(self._edges), strict=True)}
+
+    def sites(self, coefficients: Float[Array, " columns"]) -> dict[str, Array]:
+        """The effects' sites at which `sample` returns these coefficients."""
+        pieces = self.split(coefficients)
+        fixed = {name: pieces[name].reshape(term.shape) for name, term in self.fixed.items()}
+        return fixed | {g.site: pieces[g.site].reshape(*g.shape, -1) + g.mean(fixed, xp=jnp) for g in self.groups}
+
+    def coefficients(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw columns"]:
+        parts = [*(draws[site] for site in self.fixed), *(group.deviations(draws) for group in self.groups)]
+        return np.concatenate([x.reshape(*x.shape[:2], -1) for x in parts], 2)
 
     def natural(self, combined: Array) -> Array:
         return self._parameter.link.traced_inverse(combined)
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
         variables = self._natural_scale(draws) if self._parameter.link is not IDENTITY else {}
-        variables |= {name: labelled(draws[name], term.axes) for name, term in self._fixed.items()}
-        for group in self._groups:
+        variables |= {name: labelled(draws[name], term.axes) for name, term in self.fixed.items()}
+        for group in self.groups:
             variables |= group.report(draws)
         return variables
 
     def _natural_scale(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
         """The population's median and mean, and the value in each cell, with covariates at their mean in the cell."""
         name, link = self._parameter.name, self._parameter.link
-        sites = [*(draws[site] for site in self._fixed), *(group.deviations(draws) for group in self._groups)]
-        coefficients = np.concatenate([x.reshape(math.prod(x.shape[:2]), -1) for x in sites], 1)
+        coefficients = self.coefficients(draws)
+        batch, coefficients = coefficients.shape[:2], coefficients.reshape(-1, self.columns)
         variables = {}
         for suffix, (axes, design, empty) in self._cell_designs.items():
             values = link.inverse(coefficients[:, : design.shape[1]] @ design.T) + np.where(empty, np.nan, 0)
-            per_unit = bool(self._groups) and not suffix
-            variables[name + suffix] = labelled(values.reshape(*sites[0].shape[:2], -1), axes, per_unit=per_unit)
-        intercepts_only = not any(term.variables for group in self._groups for term in group.terms)
+            per_unit = bool(self.groups) and not suffix
+            variables[name + suffix] = labelled(values.reshape(*batch, -1), axes, per_unit=per_unit)
+        intercepts_only = not any(term.variables for group in self.groups for term in group.terms)
         if f"{name}_median" in variables and link is LOG and intercepts_only:
-            variance = xr.DataArray(sum(draws[f"sd_{g.names[0]}"] ** 2 for g in self._groups), dims=("chain", "draw"))
+            variance = xr.DataArray(sum(draws[f"sd_{g.names[0]}"] ** 2 for g in self.groups), dims=("chain", "draw"))
             variables = {f"{name}_mean": variables[f"{name}_median"] * np.exp(variance / 2)} | variables
         return variables
 
     @cached_property
     def _cell_designs(self) -> dict[str, tuple[list[Axis], sparse.csr_array, np.ndarray]]:
         """By the suffix of the reported name: the cells' axes, their mean design rows, and which have no trials."""
-        fixed = list(self._fixed.values())
-        everything = [f for g in self._groups for f in g.factors] + [
-            v for term in [*fixed, *(t for g in self._groups for t in g.terms)] for v in term.variables
+        fixed = list(self.fixed.values())
+        everything = [f for g in self.groups for f in g.factors] + [
+            v for term in [*fixed, *(t for g in self.groups for t in g.terms)] for v in term.variables
         ]
-        wanted = {"": (everything, self.slots, self._edges[-1])}
-        if self._groups and fixed:
+        wanted = {"": (everything, self.slots, self.columns)}
+        if self.groups and fixed:
             population = [v for term in fixed for v in term.variables], stack(fixed), self._edges[len(fixed)]
             wanted = {"_median": population} | wanted
         designs = {}

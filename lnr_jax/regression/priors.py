@@ -179,8 +179,9 @@ class PriorBook:
         with blame("model", "priors", key or name):
             return _read(self.resolved[name], {"lkj": ("eta",)})[1][0]
 
-    def refuse_unused(self) -> None:
+    def refuse_unused(self, unless: list[str]) -> None:
+        """`unless` names parameters that were switched off, so that one config serves both sides of a comparison."""
         for key in self._given:
-            if key not in self._used:
+            if key not in self._used and key not in unless:
                 advice = f"{nearest(key, self._asked)} Priors can be set for: {listing(self.resolved, 40)}."
                 raise InputError(f"the model has no such parameter. {advice}", ("model", "priors", key))

@@ -10,6 +10,7 @@ import xarray as xr
 
 from lnr_jax.inference.summary import row_names
 from lnr_jax.results.folder import check_destination
+from lnr_jax.results.notes import autocorrelation_note, dic_note
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +45,15 @@ class Fit:
                     f"{title} {statistic}": found[statistic].to_numpy() for statistic in ("sd", "lower", "upper")
                 }
         return pd.DataFrame(columns, pd.Index(draws[dim].values, name=dim))
+
+    def autocorrelation(self) -> pd.DataFrame:
+        """The response times' observed and predicted autocorrelation by lag. It is empty without `data.order`."""
+        rows = self.run.get("autocorrelation")
+        return pd.DataFrame(rows).set_index("lag") if rows else pd.DataFrame()
+
+    def notes(self) -> list[str]:
+        """DIC and the checks of the model, in words."""
+        return [note for note in (dic_note(self.run), autocorrelation_note(self.run)) if note]
 
     def verdict(self) -> str:
         """Whether to trust the fit, and if not, what to do."""
@@ -80,10 +90,11 @@ class Fit:
         save(self, Path(folder), overwrite=overwrite)
 
     def table_text(self) -> str:
-        """The population's estimates for a terminal, without the correlations, which are many."""
+        """The population's estimates for a terminal, without the many correlations, and then the notes."""
         table = self.population()
         table = table.loc[~table.index.str.startswith("cor_"), ["estimate", "sd", "lower", "upper"]]
-        return table.to_string(max_rows=60, index_names=False, float_format="{:#.4g}".format)
+        text = table.to_string(max_rows=60, index_names=False, float_format="{:#.4g}".format)
+        return "\n\n".join([text, *self.notes()])
 
     def __repr__(self) -> str:
         return f"{self.table_text()}\n{self.verdict()}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from lnr_jax.errors import InputError
 
 RECORD = "run.json"
-_OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv")
+_OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "autocorrelation.csv", "per_*.csv")
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:

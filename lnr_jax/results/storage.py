@@ -30,6 +30,8 @@ def save(fit: Fit, folder: Path, *, overwrite: bool) -> None:
         write_csv(fit.summary(), stage / "summary.csv")
         for title, table in fit.tables().items():
             write_csv(table, stage / ("per_" + re.sub(r"\W", "_", title) + ".csv"))
+        if len(lags := fit.autocorrelation()):
+            write_csv(lags, stage / "autocorrelation.csv")
         fit.posterior.to_netcdf(stage / "posterior.nc", engine="h5netcdf")
         if fit.run["config"]["report"]:
             from lnr_jax.results.report import render

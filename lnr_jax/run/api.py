@@ -15,15 +15,18 @@ import xarray as xr
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table, open_table
-from lnr_jax.errors import ConvergenceWarning, InputError
+from lnr_jax.errors import ConvergenceWarning, InputError, listing
 from lnr_jax.inference.convergence import per_unit
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
+from lnr_jax.inference.sampling import Outcome
+from lnr_jax.race.autocorrelation import check_autocorrelation
 from lnr_jax.race.model import RaceModel
 from lnr_jax.race.options import Race
 from lnr_jax.race.simulation import simulate_trials
+from lnr_jax.race.sweep import with_sweep
 from lnr_jax.results.fit import Fit
 from lnr_jax.run.config import Config, ConfigFile
 
@@ -32,8 +35,7 @@ Source: TypeAlias = pd.DataFrame | Path | str
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
 
 
-def _finish(model: Model, options: Inference, progress: Progress, groupings: dict[str, str], record: dict) -> Fit:
-    outcome = run_engine(model, options, progress)
+def _finish(outcome: Outcome, progress: Progress, groupings: dict[str, str], record: dict) -> Fit:
     groups = {"posterior": outcome.posterior, "sample_stats": outcome.sample_stats}
     numbers = {dim: outcome.posterior[dim].values for dim in ("chain", "draw")}
     tree = xr.DataTree.from_dict({name: x.assign_coords(numbers) for name, x in groups.items() if x is not None})
@@ -46,6 +48,7 @@ def _finish(model: Model, options: Inference, progress: Progress, groupings: dic
         "device": device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})",
         "seconds": {phase: round(seconds, 3) for phase, seconds in progress.seconds.items()},
         "diagnostics": outcome.verdict.figures,
+        **outcome.criteria,
         **record,
         "groupings": {title: dim for title, dim in groupings.items() if dim in outcome.posterior.dims},
         "per_unit": per_unit(outcome.posterior),
@@ -71,19 +74,27 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
             raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
         exclude_and_derive(table, config.data)
         race = RaceModel(table, config.data, config.model, config.inference.precision)
+        model = with_sweep(race, conjugate=config.inference.method == "gibbs")
     audit = [*table.audit(), *race.audit()]
     progress.say("\n".join(audit))
     file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
     data = config.data.model_copy(
         update={"file": file, "person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
     )
-    record = {
+    record: dict[str, Any] = {
         "config": config.model_copy(update={"data": data, "model": race.options}).model_dump(mode="json"),
         "formulas": race.formulas,
         "priors": race.priors,
         "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
     }
-    return _finish(race.model, config.inference, progress, race.groupings, record)
+    if model.sweep is not None and config.inference.method == "gibbs":
+        record["conjugate"] = model.sweep.draws
+        progress.say(f"Conjugate steps: {listing(model.sweep.draws) or 'none'}")
+    outcome = run_engine(model, config.inference, progress)
+    if race.series:
+        with progress.phase("predictive"):
+            record["autocorrelation"] = check_autocorrelation(race, outcome.sites, config.inference.seed)
+    return _finish(outcome, progress, race.groupings, record)
 
 
 def fit(
@@ -133,7 +144,8 @@ def fit_numpyro(
 
     model = Model(call, arrays, plate, start={k: np.asarray(v, float) for k, v in (start or {}).items()})
     record = {"config": {"inference": options.model_dump(mode="json"), "report": True}, "data": {}}
-    return _warn_unless_converged(_finish(model, options, Progress(show=progress), {"person": plate or ""}, record))
+    shown = Progress(show=progress)
+    return _warn_unless_converged(_finish(run_engine(model, options, shown), shown, {"person": plate or ""}, record))
 
 
 def simulate(

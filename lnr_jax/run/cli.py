@@ -17,7 +17,7 @@ from lnr_jax.results.folder import check_destination
 from lnr_jax.run.config import ConfigFile
 
 BAD_INPUT, NOT_CONVERGED = 2, 3
-TEMPLATES = ("race", "race-irt", "race-lexical")
+TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

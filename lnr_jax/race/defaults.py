@@ -1,0 +1,67 @@
+"""The race model's default formulas, priors and starting values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from lnr_jax.errors import InputError, blame
+from lnr_jax.race.options import Race
+from lnr_jax.race.trials import Trials
+from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
+from lnr_jax.regression.priors import Prior, make_prior
+
+
+def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
+    """The default has mass near zero and a polynomial tail, and no single trial can change its scale."""
+    from_data = {None: f"half_cauchy({np.median(rt):.2g})", "uniform": f"uniform({rt.min()}, {rt.max()})"}
+    text = from_data.get(text, text) or ""
+    with blame("model", "contaminants", "density"):
+        prior = make_prior([text], ())
+        if prior.low is None or prior.low < 0:
+            raise InputError(f"{text} is not a distribution of positive times. Use one such as half_normal(0.2).")
+    return text, prior
+
+
+def with_default_formulas(model: Race, trials: Trials) -> Race:
+    def pooled(terms: str) -> str:
+        return f"{terms} + ({terms} | person)" if len(trials.person.levels) > 1 else terms
+
+    mu = "0 + accumulator + match" if len(trials.accumulators) > 1 else "1"
+    if trials.accumulators == ["correct", "error"] and trials.stimulus is None:
+        mu = "0 + accumulator"
+    update: dict[str, Any] = {"mu": model.mu or pooled(mu), "shift": model.shift or "0 + person"}
+    if model.contaminants:
+        update["shift"] = model.shift or pooled("1")
+        update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled("1")})
+    return model.model_copy(update=update)
+
+
+def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
+    """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
+    rt, by_person = trials.rt, pd.Series(trials.rt).groupby(trials.person.codes)
+    fast, slow = (by_person.transform("quantile", share).to_numpy() for share in (0.1, 0.95))
+    # A shift that starts near zero can stay there, explaining fast guesses as race trials.
+    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * by_person.transform("min").to_numpy())
+    has_shift = (model.shift or "").strip() != "0"
+    lost = np.arange(len(trials.accumulators))[:, None] != trials.response
+    finish = np.log(np.clip(rt, fast, slow) - shift * has_shift) + 0.7 * lost
+
+    typical, leading = np.log(np.median(rt)), np.log(0.6 * np.quantile(rt, 0.1))
+    mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
+    sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
+    parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
+    if has_shift:
+        onset = Parameter(
+            "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
+        )
+        if not model.contaminants:  # a time-out is no proof that the race had begun
+            ceiling = np.where(trials.response < 0, rt.max(), rt)
+            onset = replace(onset, cell_prior="flat", ceiling=ceiling if observed else None)
+        parameters["shift"] = onset, model.shift or ""
+    if model.contaminants:
+        rate = Parameter("contaminant_rate", LOGIT, np.full(1, 0.01), "normal(-5, 1.5)", 1, 1.5, "beta(1, 50)")
+        parameters["contaminant_rate"] = rate, model.contaminants.rate or ""
+    return parameters

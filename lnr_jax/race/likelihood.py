@@ -1,0 +1,59 @@
+"""The likelihood of one trial of the formula model: a response or a time-out, from the race or a contaminant."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lnr_jax.data.tiles import ByOption
+from lnr_jax.numerics.arrow import Values
+from lnr_jax.race import density
+
+
+class Observed(NamedTuple):
+    rt: Float[Values, "*trials"]  # the deadline, for a time-out
+    response: Int[Values, "*trials"]  # -1 for a time-out
+    timed_out: Bool[Values, "*trials"] | None
+    log_contaminant: Float[Values, "*trials"] | None  # the density, or for a time-out the survival
+
+
+class TrialParameters(NamedTuple):
+    """Each array broadcasts against the trials."""
+
+    mu: ByOption
+    sigma: ByOption
+    shift: Array
+    rate: Array | None
+
+    def stacked(self) -> tuple[Array, Array, Array]:
+        """mu, sigma and shift as the pure functions take them."""
+        mu, sigma = (jnp.stack(jnp.broadcast_arrays(*by_option), -1) for by_option in (self.mu, self.sigma))
+        return mu, sigma, self.shift
+
+
+def _log_race(observed: Observed, parameters: TrialParameters) -> Float[Array, "*trials"]:
+    arguments = parameters.stacked()
+    answered = density.log_density(observed.rt, observed.response, *arguments)
+    if observed.timed_out is None:
+        return answered
+    return jnp.where(observed.timed_out, density.log_survival(observed.rt, *arguments), answered)
+
+
+def log_likelihood(
+    observed: Observed, parameters: TrialParameters, contaminated: Bool[Array, "*trials"] | None = None
+) -> Float[Array, "*trials"]:
+    """Jointly with `contaminated` if that is given, and otherwise summed over it."""
+    race, other = _log_race(observed, parameters), observed.log_contaminant
+    if other is None or parameters.rate is None:
+        return race
+    if contaminated is not None:
+        race, other = jnp.where(contaminated, -jnp.inf, race), jnp.where(contaminated, other, -jnp.inf)
+    return density.contaminate(race, parameters.rate, other)
+
+
+def contaminant_chance(observed: Observed, parameters: TrialParameters) -> Float[Array, "*trials"]:
+    """Given the trial, with its finishing times integrated out."""
+    assert parameters.rate is not None
+    prior_odds = jnp.log(parameters.rate) - jnp.log1p(-parameters.rate)
+    return jax.nn.sigmoid(prior_odds + observed.log_contaminant - _log_race(observed, parameters))

@@ -1,0 +1,72 @@
+"""Trials in the order in which they were run, with the gaps and restarts between them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from scipy.linalg import solve_banded
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Factor, Table
+from lnr_jax.data.tiles import combine
+from lnr_jax.errors import InputError, blame
+
+_FORGOTTEN = 2**16 - 1  # a longer gap counts as this long
+
+
+@dataclass(frozen=True)
+class Series:
+    """Every person's series, end to end."""
+
+    trial: Int[np.ndarray, " trials"]  # the row at each place
+    steps: Int[np.ndarray, " trials"]  # since the trial before, or since just before the series began
+    linked: Bool[np.ndarray, " trials"]  # false where a series starts
+
+    @classmethod
+    def unlinked(cls, trial: Int[np.ndarray, " trials"]) -> Self:
+        return cls(trial, np.ones(len(trial), int), np.zeros(len(trial), bool))
+
+    def audit(self) -> str:
+        gaps = self.steps[self.steps > 1]
+        missing = f"{(gaps - 1).sum():,} trials missing in {len(gaps):,} gaps" if len(gaps) else "no gaps"
+        return f"Order: {(~self.linked).sum():,} series, with {missing}"
+
+    def carry(self, noise: Float[np.ndarray, "trials options"], rho: float) -> Float[np.ndarray, "trials options"]:
+        """AR(1) residuals from each row's own noise. The trials of a gap are taken to have the next one's sigma."""
+        power = rho**self.steps
+        bands = np.stack([np.ones(len(power)), -np.roll(power * self.linked, -1)])
+        scaled = noise[self.trial] * np.sqrt((1 - power**2) / (1 - rho**2))[:, None]
+        residuals = np.empty(noise.shape)
+        residuals[self.trial] = solve_banded((1, 0), bands, scaled)
+        return residuals
+
+
+def _first_numbers(table: Table, order: str, columns: list[str]) -> Float[np.ndarray, " trials"]:
+    """Where each row's series begins. Rows that were left out count: their trials took place."""
+    whole = replace(table, frame=pd.concat([table.frame, *table.dropped]))
+    series = combine([whole.texts(column)[0] for column in columns])
+    return pd.Series(np.ceil(whole.numbers_or_nan(order))).groupby(series).transform("min").to_numpy()[: len(table)]
+
+
+def read_series(table: Table, options: Data, person: Factor) -> Series | None:
+    if options.order is None:
+        if options.block:
+            raise InputError("blocks restart the order of the trials, so name data.order too.", ("data", "block"))
+        return None
+    with blame("data", "block"):
+        series = combine([person.codes, *(table.factor(column).codes for column in options.block)])
+    with blame("data", "order"):
+        numbers, remedy = table.numbers(options.order), "Name a column that counts the trials: 1, 2, 3 and so on."
+        table.refuse(options.order, numbers % 1 != 0, "is not a whole number", remedy)
+        repeated = pd.DataFrame({"series": series, "number": numbers}).duplicated().to_numpy()
+        advice = "If the count restarts, name the columns at which it does, such as session and block, in data.block."
+        table.refuse(options.order, repeated, "is the number of an earlier trial of the same person", advice)
+        trial = np.lexsort([numbers, series])
+        linked = np.diff(series[trial], prepend=-1) == 0
+        first = _first_numbers(table, options.order, [person.name, *options.block])
+        steps = np.where(linked, np.diff(numbers[trial], prepend=0), (numbers - first)[trial] + 1)
+        if not (linked & (steps == 1)).any():
+            raise InputError(f"no two trials are consecutive in column {options.order!r}. {remedy}")
+    return Series(trial, np.minimum(steps, _FORGOTTEN).astype(int), linked)

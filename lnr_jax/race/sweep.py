@@ -1,0 +1,183 @@
+"""The Gibbs sweep: contaminants and finishing times in two halves, then the parameters that have conjugate steps."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro.handlers import substitute
+from scipy import sparse
+
+from lnr_jax.data.design import as_matrix
+from lnr_jax.data.tiles import ByOption, combine
+from lnr_jax.inference.model import Inputs, Model, Sites
+from lnr_jax.numerics.truncated import log_share_of, random_log_share
+from lnr_jax.race import autoregression as ar
+from lnr_jax.race.augmentation import augment
+from lnr_jax.race.halves import Half, pad
+from lnr_jax.race.likelihood import TrialParameters, contaminant_chance
+from lnr_jax.race.model import Arrays, RaceModel
+from lnr_jax.regression.cells import Cells
+from lnr_jax.regression.conjugate import Effects, draw_sds, group_evidence, is_inverse_gamma
+from lnr_jax.regression.linear import Linear
+
+Rows = Float[Array, "options places"]
+
+
+class _State(NamedTuple):
+    """What the sites imply."""
+
+    coefficients: dict[str, Array]
+    odd: TrialParameters
+    even: TrialParameters
+    rho: Array
+    steps: tuple[list[ar.Step], list[ar.Step]]
+
+
+def _in_order(odd: ByOption, even: ByOption, pairs: int) -> Rows:
+    by_half = [jnp.stack([jnp.broadcast_to(x, pairs) for x in half]) for half in (odd, even)]
+    return jnp.stack(by_half, -1).reshape(len(odd), -1)
+
+
+def draw_half(
+    key: Array, half: Half, parameters: TrialParameters, neighbours: list[ar.Between]
+) -> tuple[ByOption, Array | None]:
+    """Residuals, and which trials are contaminants, from their full conditional.
+
+    The indicator goes first, with the finishing times integrated out: given them, it could never change.
+    """
+    race, (rt, response, *_), contaminated = ar.given(parameters, neighbours), half.observed, None
+    indicator_key, key = jax.random.split(key)
+    if parameters.rate is not None:
+        contaminated = jax.random.uniform(indicator_key, rt.shape, rt.dtype) < contaminant_chance(half.observed, race)
+        rt = jnp.where(contaminated, 0, rt)
+    finish = jnp.unstack(augment(key, rt, response, *race.stacked()), axis=-1)
+    return [z - mu for z, mu in zip(finish, parameters.mu, strict=True)], contaminated
+
+
+class RaceSweep:
+    """Independent trials are the case without links, and keep no latents between sweeps."""
+
+    def __init__(self, race: RaceModel, *, conjugate: bool) -> None:
+        self._race, self.draws, self.pattern = race, [], None
+        mu, sigma = race.predictors["mu"], race.predictors["sigma"]
+        assert isinstance(mu, Linear)
+        self._mu, self._draws_sigma = mu, isinstance(sigma, Cells) and is_inverse_gamma(sigma.constants)
+        if conjugate:
+            self._effects = Effects(mu, *self._designs())
+            sds = group_evidence(mu, np.zeros(mu.columns))
+            self.draws = [*self._effects.sites, *sds, *["sigma"] * self._draws_sigma]
+            self.pattern = self._effects.pattern if self._effects.sites else None
+
+    def _designs(self) -> tuple[sparse.csr_array, sparse.csr_array, np.ndarray]:
+        """With rows as `_in_order` has them: mu's design, its predecessor's, and the classes of equal variance."""
+        race = self._race
+        series, filled, _ = pad(race.chain, race.trials.person.codes)
+        shape = len(race.trials.accumulators), len(race.trials.rt)
+        rows = np.arange(shape[0])[:, None] * shape[1] + series.trial
+        design = as_matrix(self._mu.slots, shape, self._mu.columns)
+        now, before = (
+            sparse.diags_array(np.tile(kept, shape[0]).astype(float)) @ design[index.ravel()]
+            for index, kept in ((rows, filled), (np.roll(rows, 1, 1), series.linked))
+        )
+        keys = [np.broadcast_to(x, shape).ravel()[rows] for slot in race.predictors["sigma"].slots for x in slot]
+        keys += [np.broadcast_to(x, rows.shape) for x in (series.steps, series.linked, filled)]
+        return now, before, combine([key.ravel() for key in keys])
+
+    def _state(self, coefficients: dict[str, Array], sites: Sites, arrays: Arrays) -> _State:
+        assert arrays.halves is not None
+        odd, even = arrays.halves.parameters(self._race.parameters(coefficients, arrays))
+        rho = jnp.asarray(sites.get("rho", 0), arrays.halves.odd.observed.rt.dtype)
+        steps = ar.steps(arrays.halves.odd, odd.sigma, rho), ar.steps(arrays.halves.even, even.sigma, rho)
+        return _State(coefficients, odd, even, rho, steps)
+
+    def _at(self, sites: Sites, arrays: Arrays) -> _State:
+        return self._state(substitute(self._race.coefficients, sites)(arrays), sites, arrays)
+
+    def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> ar.Latents | None:
+        """Give the indicators quantiles too, so that a shift can jump over trials that are not contaminants yet."""
+        arrays, latents = inputs
+        if latents is None or latents.contaminated is None:
+            return latents
+        state = self._at(sites, arrays)
+        chance = contaminant_chance(arrays.halves.odd.observed, ar.alone(state.odd, state.rho))
+        share = jax.random.uniform(key, chance.shape, chance.dtype)
+        threshold = jnp.where(latents.contaminated, share * chance, chance + share * (1 - chance))
+        return ar.Latents(latents.log_shares, None, threshold)
+
+    def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, ar.Latents | None]:
+        (arrays, latents), keys = inputs, jax.random.split(key, 4)
+        halves, state = arrays.halves, self._at(sites, arrays)
+        odd = [jnp.zeros_like(halves.odd.observed.rt)] * len(state.odd.mu)
+        if latents is not None:
+            marginal = ar.alone(state.odd, state.rho)
+            odd = [z * sd for z, sd in zip(ar.scores(halves.odd, marginal, latents), marginal.sigma, strict=True)]
+        even, _ = draw_half(keys[0], halves.even, state.even, ar.even_given_odd(odd, *state.steps))
+        odd, contaminated = draw_half(keys[1], halves.odd, state.odd, ar.odd_given_even(even, *state.steps))
+        changed = self._conjugate(keys[2], sites, arrays, state, odd, even) if self.draws else {}
+        if latents is None:
+            return changed, None
+        new = self._at(sites | changed, arrays) if changed else state
+        marginal = ar.alone(new.odd, new.rho)
+        # The winner's quantile matters only if the trial turns into a contaminant, so it is drawn from its prior.
+        spare = random_log_share(keys[3], odd[0].shape, odd[0].dtype)
+        parts = zip(
+            odd, state.odd.mu, marginal.mu, marginal.sigma, ar.bounds(halves.odd, marginal, contaminated), strict=True
+        )
+        shares = [
+            jnp.where(won, spare, log_share_of((u + (old - mu)) / sd, bound)) for u, old, mu, sd, (bound, won) in parts
+        ]
+        return changed, ar.Latents(shares, contaminated)
+
+    def _conjugate(
+        self, key: Array, sites: Sites, arrays: Arrays, state: _State, odd: ByOption, even: ByOption
+    ) -> Sites:
+        """The variances given the effects, then the effects given the variances."""
+        assert arrays.halves is not None
+        (sd_key, effect_key), pairs = jax.random.split(key), len(odd[0])
+        filled = _in_order([arrays.halves.odd.filled], [arrays.halves.even.filled], pairs)
+
+        def rows(state: _State, field: str) -> Rows:
+            return _in_order(*([getattr(step, field) for step in half] for half in state.steps), pairs)
+
+        def pull_back(name: str, state: _State) -> tuple[Rows, Any]:
+            """A parameter's value in each row, and the transpose of that linear map from its coefficients."""
+
+            def values(own: Array) -> Rows:
+                found = self._state(state.coefficients | {name: own}, sites, arrays)
+                return _in_order(getattr(found.odd, name), getattr(found.even, name), pairs)
+
+            return jax.vjp(values, state.coefficients[name])
+
+        residual, link = _in_order(odd, even, pairs), rows(state, "link")
+        innovation = jnp.where(filled, residual - link * jnp.roll(residual, 1, 1), 0)
+        evidence = group_evidence(self._mu, state.coefficients["mu"])
+        if self._draws_sigma:
+            sigma, by_cell = pull_back("sigma", state)
+            terms = filled * jnp.ones_like(sigma), (innovation * sigma) ** 2 / rows(state, "variance")
+            count, squares = (by_cell(x)[0].reshape(sites["sigma"].shape) for x in terms)
+            evidence["sigma"] = count, squares
+        changed = draw_sds(sd_key, arrays.constants["mu"] | {"sigma": arrays.constants["sigma"]}, evidence)
+        if arrays.pattern is None:
+            return changed
+        state = self._at(sites := sites | changed, arrays)
+        weight = 1 / rows(state, "variance")
+        (slope,) = pull_back("mu", state)[1](weight * innovation - jnp.roll(link * weight * innovation, -1, 1))
+        known = arrays.constants["mu"], arrays.pattern, state.coefficients["mu"], slope, weight.ravel(), link.ravel()
+        return changed | self._mu.sites(self._effects.draw(effect_key, sites, *known))
+
+
+def with_sweep(race: RaceModel, *, conjugate: bool) -> Model:
+    """The race as the engines take it. AR(1) needs the sweep for its latents; `conjugate` adds the other steps."""
+    model = race.model
+    if not conjugate and model.latents is None:
+        return model
+    sweep, shift = RaceSweep(race, conjugate=conjugate), race.predictors.get("shift")
+    return replace(
+        model,
+        data=race.arrays._replace(halves=race.halves, pattern=sweep.pattern),
+        sweep=sweep,
+        walked=shift.person_site if shift and conjugate else None,
+    )

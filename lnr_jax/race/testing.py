@@ -1,0 +1,64 @@
+"""Abilities and item difficulties, for models of a test."""
+
+import ast
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float
+from scipy import sparse
+
+from lnr_jax.data.design import Axis, Covariate, Slot, as_matrix
+from lnr_jax.data.formula import Atom
+from lnr_jax.data.table import Factor
+from lnr_jax.data.tiles import combine
+from lnr_jax.errors import InputError, blame
+from lnr_jax.inference.model import SiteDraws
+from lnr_jax.race.trials import RaceVariables
+from lnr_jax.regression.linear import Linear
+from lnr_jax.regression.parameter import Predictor, labelled
+
+
+class Scores:
+    def __init__(self, mu: Linear, person: Factor, item: Factor, correct: Float[np.ndarray, "options #trials"]) -> None:
+        self._mu, self.axis, self._effect = mu, Axis.of(item), f"mu_match|{Axis.of(person).dim}"
+        options, trials = shape = len(correct), len(item.codes)
+        key = np.broadcast_to(correct.argmax(0), trials)
+        # An item whose options are shuffled has a version for each place of its key.
+        version = combine([item.codes, key])
+        first, counts = np.unique(version, return_index=True, return_counts=True)[1:]
+        rows = Slot(version * options + np.arange(options)[:, None], 1 / counts[version])
+        shared = np.ones(mu.columns)
+        for group in mu.groups:
+            mu.split(shared)[group.site][:] = all(factor.name != person.name for factor in group.factors)
+        mean_rows = as_matrix([rows], shape, len(first) * options).T
+        self._design = mean_rows @ as_matrix(mu.slots, shape, mu.columns) @ sparse.diags_array(shared)
+        self._is_key = np.arange(options) == key[first, None]
+        shares = counts / np.bincount(item.codes)[item.codes[first]]
+        self._by_item = sparse.csr_array((shares, (np.arange(len(first)), item.codes[first])))
+
+    def report(self, draws: SiteDraws, effects: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+        coefficients = self._mu.coefficients(draws)
+        mu = (coefficients.reshape(-1, self._mu.columns) @ self._design.T).reshape(-1, *self._is_key.shape)
+        lag = mu[:, self._is_key] - np.where(self._is_key, np.inf, mu).min(2)
+        difficulty = labelled((lag @ self._by_item).reshape(*coefficients.shape[:2], -1), [self.axis], per_unit=True)
+        if self._effect not in effects:
+            return {"difficulty": difficulty}
+        return {"ability": effects[self._effect].copy(data=-effects[self._effect].values), "difficulty": difficulty}
+
+
+def find_scores(mu: Predictor, variables: RaceVariables) -> Scores | None:
+    """A model is one of a test if mu uses the item column, and the data say which option is correct."""
+    assert isinstance(mu, Linear)
+    named, table = variables.options.item, variables.table
+    terms = [*mu.fixed.values(), *(term for group in mu.groups for term in group.terms)]
+    used = {v.name for term in terms for v in term.variables if isinstance(v, Factor)}
+    used |= {factor.name for group in mu.groups for factor in group.factors}
+    with blame("data", "item"):
+        column = str(table.column(named).name) if named else named is None and table.find("item")
+        if not named and not (column in used and "match" in variables.special):
+            return None
+        if column not in used:
+            raise InputError(f"mu has no term in the factor {column}, so all items would be equally difficult.")
+        correct = variables.resolve(Atom("match", ast.Name("match")))
+    assert isinstance(correct, Covariate)
+    return Scores(mu, variables.person, table.factor(str(column)), correct.values) if len(correct.values) > 1 else None
