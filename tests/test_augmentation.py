@@ -8,7 +8,7 @@ from scipy import stats
 from support import FALSE_ALARM
 
 from lnr_jax import truncated_normal
-from lnr_jax.numerics.truncated import at_log_share, inverse_log_survival, log_share_of
+from lnr_jax.numerics.truncated import inverse_log_survival
 from lnr_jax.race import augment
 
 BOTH = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -46,13 +46,6 @@ def test_draws_are_differentiable_at_a_fixed_quantile(x64):
     _, slope = jax.jvp(draws, (0.1, 1.2), (1.0, 0.5))
     np.testing.assert_allclose(slope, (draws(0.1 + 1e-6, 1.2 + 5e-7) - draws(0.1 - 1e-6, 1.2 - 5e-7)) / 2e-6, atol=1e-7)
     assert np.isfinite(jax.grad(lambda *x: draws(*x).sum(), (0, 1))(0.1, 1.2)).all()
-
-
-def test_shares_and_points_are_inverses(x64):
-    shares = np.log([1e-9, 0.01, 0.5, 0.999])[:, None]
-    np.testing.assert_allclose(
-        log_share_of(at_log_share(shares, BOUNDS), BOUNDS), shares + 0 * np.isinf(BOUNDS), atol=1e-10
-    )
 
 
 @BOTH

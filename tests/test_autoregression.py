@@ -11,7 +11,7 @@ from scipy import stats
 from support import build, race_trials, z_limit
 
 import lnr_jax
-from lnr_jax.race.autoregression import Latents
+from lnr_jax.race.quantiles import Latents
 
 # A leading gap, an excluded trial, two absent ones, a time-out, a fast guess, a second block and a second person.
 TINY = pd.DataFrame(
@@ -86,7 +86,7 @@ def test_at_rho_zero_the_density_and_gradient_are_those_of_independent_trials(x6
     )
     model = {"mu": "accumulator + match * contrast", "sigma": "condition", "shift": "0 + person", "contaminants": False}
     plain, linked = (build(trials, data={"order": "trial"}, ar1=ar1, **model) for ar1 in (False, True))
-    shares = np.log(np.random.default_rng(1).random((2, len(linked.halves.odd.filled))))
+    shares = np.log(np.random.default_rng(1).random((1, len(linked.halves.odd.filled))))
     found, expected = (
         jax.jit(
             jax.value_and_grad(lambda x, race=race, latents=latents: terms_of(race, x | {"rho": 0.0}, latents)[0].sum())

@@ -60,7 +60,7 @@ def two_stage(log_density: Callable, _: Callable) -> Callable[[IntegratorState, 
     return step
 
 
-def _leaps(target: Target) -> list[tuple[int, int, float, float]]:
+def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
     """For each Metropolis step of an iteration, the range of its block columns and of its length."""
     model, columns = target.model, target.layout.columns
     wanted = (model.multimodal, _JUMP), (model.multimodal, _JUMP), (model.walked, _WALK)
@@ -68,7 +68,7 @@ def _leaps(target: Target) -> list[tuple[int, int, float, float]]:
 
 
 def interleaves(target: Target) -> bool:
-    return bool(_leaps(target)) or target.model.sweep is not None
+    return bool(leaps_of(target)) or target.model.sweep is not None
 
 
 def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs) -> Array:
@@ -76,7 +76,7 @@ def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened
 
     One of a person's coordinates leaps, and the rest of the block follows it along the ridge.
     """
-    moves, people = _leaps(target), target.partition.people
+    moves, people = leaps_of(target), target.partition.people
     # The first leap has no length: it evaluates the current point without a second copy of the density.
     start, stop, low, high = np.array([moves[0], *moves]).T[..., None]
     shared, loose, blocks = target.partition.split(whitened)
@@ -108,7 +108,7 @@ def build_kernel(target: Target, method: str) -> Callable:
         chain: Chain, plans: Plan, centre: Array, geometry: Geometry, inverse: Arrow | None, data: Inputs
     ) -> tuple[Chain, History]:
         def interleave(keys: Array, whitened: Array, data: Inputs) -> tuple[Array, Inputs]:
-            if _leaps(target):
+            if leaps_of(target):
                 if sweep is not None:
                     sites = target.evaluate(geometry.position(centre, whitened), geometry.stand_ins, data).values
                     data = data._replace(latents=sweep.loosen(keys[0], sites, data))

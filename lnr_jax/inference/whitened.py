@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
 from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, translate
-from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, interleaves
+from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, leaps_of
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.target import BATCH, Target
@@ -30,8 +30,8 @@ class WhitenedSampler:
         self._target, self._options = target, options
         self._iteration = 0
         self._step_size = 0.5
-        # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Other moves add a cost worth spreading.
-        self._reach = 1.5 if interleaves(target) else 0.0
+        # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Metropolis steps add a cost worth spreading.
+        self._reach = 1.5 if leaps_of(target) else 0.0
         zeros = np.zeros(target.partition.size)
         common = self._arguments(zeros, Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros + 1)))
         example = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents), self._plan(0, 0), *common

@@ -19,6 +19,7 @@ LOG_SQRT_2PI = math.log(SQRT_2PI)
 _PIVOT = 4.0
 _DEGREE = {32: 10, 64: 24}
 _SERIES_END = 0.025
+_LONG = 13
 
 
 @cache
@@ -38,6 +39,10 @@ def _excess_polynomial(bits: int) -> list[float]:
 
 
 def horner(coefficients: list[float], x: Array) -> Array:
+    """Highest power first. A long polynomial is split into its even and odd powers, which a core can overlap."""
+    if len(coefficients) > _LONG:
+        even, odd = (horner(coefficients[(len(coefficients) - i) % 2 :: 2], x * x) for i in (1, 0))
+        return even + x * odd
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x))
 
 

@@ -52,16 +52,6 @@ def random_log_share(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Fl
     return jnp.log(jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2)
 
 
-def at_log_share(log_share: Float[Array, "*batch"], lower: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """The point that leaves the given share of a standard normal's mass above `lower` beyond it."""
-    return inverse_log_survival(log_share + log_survival(lower))
-
-
-def log_share_of(z: Float[Array, "*batch"], lower: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """The inverse of `at_log_share`."""
-    return jnp.minimum(log_survival(z) - log_survival(lower), -1e-30)
-
-
 def truncated_normal(
     key: Array,
     lower: Float[ArrayLike, "*#batch"],
@@ -77,5 +67,5 @@ def truncated_normal(
     lower, mean, sd = (jnp.asarray(x, dtype) for x in (lower, mean, sd))
     log_share = random_log_share(key, jnp.broadcast_shapes(lower.shape, mean.shape, sd.shape, shape), dtype)
     bounded = lower != -jnp.inf  # an infinite z-score would put NaN in the gradients
-    z = at_log_share(log_share, jnp.where(bounded, (jnp.where(bounded, lower, 0) - mean) / sd, -jnp.inf))
-    return jnp.maximum(mean + sd * z, lower)
+    log_mass = jnp.where(bounded, log_survival((jnp.where(bounded, lower, 0) - mean) / sd), 0)
+    return jnp.maximum(mean + sd * inverse_log_survival(log_mass + log_share), lower)

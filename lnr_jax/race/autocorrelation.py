@@ -9,7 +9,7 @@ from jaxtyping import Float
 from numpyro.handlers import substitute
 
 from lnr_jax.inference.model import SiteDraws
-from lnr_jax.inference.runtime import full_precision
+from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.inference.summary import INTERVAL
 from lnr_jax.race.model import RaceModel
 from lnr_jax.race.series import Series
@@ -39,12 +39,11 @@ class _Autocorrelation:
 def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[dict[str, Any]]:
     """A row for each lag. Times are taken as logs, less their predicted mean, over their person's sd."""
     assert race.series is not None
-    rng, person, log_rt = np.random.default_rng(seed), race.trials.person.codes, np.log(race.trials.rt)
+    person, log_rt = race.trials.person.codes, np.log(race.trials.rt)
     low, high = (
         pd.Series(log_rt).groupby(person).transform("quantile", q).to_numpy() for q in (_CLIPPED, 1 - _CLIPPED)
     )
     spread = pd.Series(log_rt.clip(low, high)).groupby(person).transform("std").fillna(0).to_numpy()
-    parameters = jax.jit(lambda sites, arrays: substitute(race.trial_parameters, sites)(arrays))
     chains, length = next(iter(draws.values())).shape[:2]
 
     def standardised(log_times: np.ndarray) -> np.ndarray:
@@ -52,12 +51,18 @@ def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[
 
     def replicate(number: int) -> np.ndarray:
         sites = {name: x[number % chains, number // chains % length] for name, x in draws.items()}
-        return standardised(np.log(draw_trials(race, *parameters(sites, race.arrays), rng)[0]))
+        rt, _ = draw_trials(race, *parameters(sites, arrays), np.random.default_rng([seed, number]))
+        return standardised(np.log(rt))
 
-    with full_precision():
-        mean = sum(replicate(number) for number in range(_FOR_THE_MEAN)) / _FOR_THE_MEAN
-        correlate = _Autocorrelation(race.series)
-        predicted = np.array([correlate(replicate(_FOR_THE_MEAN + number) - mean) for number in range(_REPLICATES)])
+    with start_runtime(chains) as runtime:
+        arrays, correlate = jax.device_put(race.arrays), _Autocorrelation(race.series)
+        parameters = runtime.compile(
+            lambda sites, arrays: substitute(race.trial_parameters, sites)(arrays),
+            {name: x[0, 0] for name, x in draws.items()}, arrays,
+        )  # fmt: skip
+        mean = np.mean(runtime.map(replicate, range(_FOR_THE_MEAN)), 0)
+        numbers = range(_FOR_THE_MEAN, _FOR_THE_MEAN + _REPLICATES)
+        predicted = np.array(runtime.map(lambda number: correlate(replicate(number) - mean), numbers))
     lower, upper = np.quantile(predicted, INTERVAL, 0)
     table = pd.DataFrame({
         "lag": np.arange(1, LAGS + 1), "pairs": correlate.pairs[1:].astype(int),

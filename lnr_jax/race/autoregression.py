@@ -8,24 +8,14 @@ independent. They thus move with the parameters, and at rho = 0 the density is e
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from lnr_jax.data.tiles import ByOption
-from lnr_jax.numerics.arrow import Values
-from lnr_jax.numerics.truncated import at_log_share
 from lnr_jax.race.halves import Half, Halves
-from lnr_jax.race.likelihood import TrialParameters, contaminant_chance, log_likelihood
+from lnr_jax.race.likelihood import TrialParameters, log_likelihood
+from lnr_jax.race.quantiles import Latents, scores
 
 Pairs = Float[Array, " pairs"]
-
-
-class Latents(NamedTuple):
-    """What is unobserved on the odd trials."""
-
-    log_shares: list[Float[Values, " pairs"]]  # of each accumulator's possible finishing times that lie beyond its own
-    contaminated: Bool[Values, " pairs"] | None
-    # Instead of `contaminated`: a trial is a contaminant while its chance of being one exceeds this.
-    threshold: Float[Values, " pairs"] | None = None
 
 
 class Step(NamedTuple):
@@ -87,31 +77,11 @@ def alone(parameters: TrialParameters, rho: Array) -> TrialParameters:
     return parameters._replace(sigma=[s / jnp.sqrt(1 - rho * rho) for s in parameters.sigma])
 
 
-def bounds(half: Half, parameters: TrialParameters, contaminated: Array | None) -> list[tuple[Pairs, Array]]:
-    """For each accumulator, the z-score that it is known to reach, and whether it finished just there."""
-    elapsed = half.observed.rt - parameters.shift
-    seen = elapsed > 0 if contaminated is None else (elapsed > 0) & ~contaminated
-    log_elapsed = jnp.log(jnp.where(seen, elapsed, 1))
-    return [
-        (jnp.where(seen, (log_elapsed - mu) * (1 / sigma), -jnp.inf), seen & (half.observed.response == i))
-        for i, (mu, sigma) in enumerate(zip(parameters.mu, parameters.sigma, strict=True))
-    ]
-
-
-def scores(half: Half, parameters: TrialParameters, latents: Latents) -> ByOption:
-    """The odd trials' residuals over their sds. `parameters` are those of `alone`."""
-    contaminated = latents.contaminated
-    if latents.threshold is not None:
-        contaminated = latents.threshold < contaminant_chance(half.observed, parameters)
-    known = zip(bounds(half, parameters, contaminated), latents.log_shares, strict=True)
-    return [jnp.where(won, bound, at_log_share(log_share, bound)) for (bound, won), log_share in known]
-
-
 def log_terms(halves: Halves, tiled: TrialParameters, rho: Array, latents: Latents) -> Float[Array, " runs"]:
     """The log-density of the data and the latents, in sums that each belong to one person."""
     odd, even = halves.parameters(tiled)
     marginal = alone(odd, rho)
-    z = scores(halves.odd, marginal, latents)
+    z = scores(halves.odd.observed, marginal, latents)
     neighbours = even_given_odd(
         [z * sd for z, sd in zip(z, marginal.sigma, strict=True)],
         steps(halves.odd, odd.sigma, rho),

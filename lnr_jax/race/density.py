@@ -5,6 +5,10 @@ Accumulators lie on the last axis of `mu`. `sigma` and `available` broadcast aga
 argument against `mu` without that axis. Results take the precision of the inputs.
 """
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -12,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from lnr_jax.numerics import normal
 
 
-def _standardise(
+def standardise(
     time: ArrayLike, mu: ArrayLike, sigma: ArrayLike, shift: ArrayLike, available: ArrayLike | None
 ) -> tuple[Array, Array, list[tuple[Array, Array, Array]]]:
     """Time since the shift, its log, and each accumulator's z-score, sigma and presence.
@@ -39,6 +43,19 @@ def _standardise(
     return elapsed, log_elapsed, [((log_elapsed - m) * (1 / s), s, p) for m, s, p in columns]
 
 
+def winners(values: Sequence[Array], response: Array) -> Array:
+    """Of one array an accumulator, each trial's winner's value. A time-out gets the first."""
+    chosen = values[0]
+    for i, value in enumerate(values[1:], 1):
+        chosen = jnp.where(response == i, value, chosen)
+    return chosen
+
+
+def losers(values: Sequence[Array], response: Array) -> list[Array]:
+    """The values that `winners` leaves, in order."""
+    return [jnp.where(i < response, this, following) for i, (this, following) in enumerate(pairwise(values))]
+
+
 def log_density(
     rt: Float[ArrayLike, "*#batch"],
     response: Int[ArrayLike, "*#batch"],
@@ -51,23 +68,15 @@ def log_density(
 
     It is -inf, with zero gradients, at or below the shift and for a response that is not in the race.
     """
-    elapsed, log_elapsed, accumulators = _standardise(rt, mu, sigma, shift, available)
+    elapsed, log_elapsed, accumulators = standardise(rt, mu, sigma, shift, available)
     response = jnp.asarray(response)
     scores, sigmas, present = zip(*accumulators, strict=True)
-
-    def of_winner(values: tuple[Array, ...] | list[Array]) -> Array:
-        chosen = values[0]
-        for i, value in enumerate(values[1:], 1):
-            chosen = jnp.where(response == i, value, chosen)
-        return chosen
-
+    of_winner = partial(winners, response=response)
     winner = of_winner(scores)
     total = -0.5 * winner * winner - log_elapsed - of_winner([jnp.log(normal.SQRT_2PI * s) for s in sigmas])
     # Survival is the costly part, so the losers are picked out before it is evaluated.
-    for i in range(len(scores) - 1):
-        before = i < response
-        survival = normal.log_survival(jnp.where(before, scores[i], scores[i + 1]))
-        total += jnp.where(jnp.where(before, present[i], present[i + 1]), survival, 0)
+    for score, races in zip(losers(scores, response), losers(present, response), strict=True):
+        total += jnp.where(races, normal.log_survival(score), 0)
     in_race = of_winner([p & (response == i) for i, p in enumerate(present)])
     return jnp.where((elapsed <= 0) | (elapsed == jnp.inf) | ~in_race, -jnp.inf, total)
 
@@ -80,7 +89,7 @@ def log_survival(
     available: Bool[ArrayLike, "..."] | None = None,
 ) -> Float[Array, "*batch"]:
     """Log-probability that no accumulator has finished by `time`."""
-    elapsed, _, accumulators = _standardise(time, mu, sigma, shift, available)
+    elapsed, _, accumulators = standardise(time, mu, sigma, shift, available)
     total = sum(jnp.where(present, normal.log_survival(z), 0) for z, _, present in accumulators)
     return jnp.where(elapsed <= 0, 0, jnp.where(elapsed == jnp.inf, -jnp.inf, total))
 

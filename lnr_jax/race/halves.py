@@ -1,9 +1,8 @@
 """A series dealt into its odd and its even trials. Under AR(1), either half is independent given the other."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
@@ -20,14 +19,15 @@ class Half(NamedTuple):
     filled: Bool[Values, " pairs"]
     linked: Bool[Values, " pairs"]
     step_bits: list[Bool[Values, " pairs"]]  # of `Series.steps`, lowest first; none if there are no gaps
+    slot: Int[Values, " pairs"]  # in the flattened tiles
+    tile: Int[Values, " pairs"]
 
-
-class Places(NamedTuple):
-    """Where the halves' trials lie among the tiles, and the reverse."""
-
-    slot: tuple[Int[Values, " pairs"], ...]
-    tile: tuple[Int[Values, " pairs"], ...]
-    back: Int[Values, "width tiles"]  # into both halves and a zero, end to end
+    def take(self, values: Array) -> Array:
+        """From one value in all, one a tile, or one a slot. No tile is wide enough to slow the gradient's scatter."""
+        if values.size == 1:
+            return values.reshape(())
+        index = self.tile if values.ndim == 1 else self.slot
+        return values.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Halves(NamedTuple):
@@ -35,34 +35,10 @@ class Halves(NamedTuple):
 
     odd: Half
     even: Half
-    places: Places
     person: Int[Values, " runs"]
 
     def parameters(self, tiled: TrialParameters) -> tuple[TrialParameters, TrialParameters]:
-        leaves, structure = jax.tree.flatten(tiled)
-        dealt = [(x.reshape(()),) * 2 if x.size == 1 else _deal(x, self.places) for x in leaves]
-        odd, even = (jax.tree.unflatten(structure, half) for half in zip(*dealt, strict=True))
-        return odd, even
-
-
-def _take(values: Array, index: Values) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _deal(values: Array, places: Places) -> tuple[Array, ...]:
-    """From one value a tile, or one a slot, to each half. The gradient is gathered back, never scattered."""
-    by_tile = values.ndim == 1
-
-    @jax.custom_vjp
-    def deal(values: Array, places: Places) -> tuple[Array, ...]:
-        return tuple(_take(values.ravel(), index) for index in (places.tile if by_tile else places.slot))
-
-    def collect(back: Array, slopes: tuple[Array, ...]) -> tuple[Array, None]:
-        by_slot = _take(jnp.concatenate([*slopes, jnp.zeros(1, values.dtype)]), back)
-        return by_slot.sum(0) if by_tile else by_slot, None
-
-    deal.defvjp(lambda values, places: (deal(values, places), places.back), collect)
-    return deal(jnp.broadcast_to(values, places.back.shape[-1 if by_tile else 0 :]), places)
+        return jax.tree.map(self.odd.take, tiled), jax.tree.map(self.even.take, tiled)
 
 
 def pad(series: Series, person: Int[np.ndarray, " trials"]) -> tuple[Series, Bool[np.ndarray, " places"], int]:
@@ -81,18 +57,15 @@ def split_series(series: Series, person: Int[np.ndarray, " trials"], tiles: Tile
     series, filled, run = pad(series, person)
     slot = tiles.slot[series.trial].astype(np.int32)
     bits = range(int(series.steps.max()).bit_length() if series.steps.max() > 1 else 0)
-    whole = Half(
-        jax.tree.map(lambda x: x[series.trial], observed),
-        filled,
-        series.linked,
-        [(series.steps >> bit & 1).astype(bool) for bit in bits],
-    )
 
-    def halves(tree: Any) -> tuple[Any, ...]:
-        return tuple(jax.tree.map(lambda x, first=first: x[first::2].copy(), tree) for first in (0, 1))
+    def half(places: slice) -> Half:
+        return Half(
+            jax.tree.map(lambda x: x[series.trial[places]], observed),
+            filled[places],
+            series.linked[places],
+            [(series.steps[places] >> bit & 1).astype(bool) for bit in bits],
+            slot[places],
+            slot[places] % tiles.trial.shape[1],
+        )
 
-    back, real = np.full(tiles.trial.size, len(slot), np.int32), np.concatenate(halves(filled))
-    back[np.concatenate(halves(slot))[real]] = np.flatnonzero(real)
-    places = Places(halves(slot), halves(slot % tiles.trial.shape[1]), back.reshape(tiles.trial.shape))
-    odd, even = halves(whole)
-    return Halves(odd, even, places, person[series.trial[::run]].astype(np.int32))
+    return Halves(half(np.s_[0::2]), half(np.s_[1::2]), person[series.trial[::run]].astype(np.int32))

@@ -22,6 +22,7 @@ from lnr_jax.race.defaults import contaminant_density, parameters_of, with_defau
 from lnr_jax.race.halves import Halves, split_series
 from lnr_jax.race.likelihood import Observed, TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
+from lnr_jax.race.quantiles import Latents, count_shares
 from lnr_jax.race.series import Series, read_series
 from lnr_jax.race.testing import find_scores
 from lnr_jax.race.trials import race_variables, read_trials
@@ -149,7 +150,7 @@ class RaceModel:
         observed, filled, covariates = trials
         return jnp.where(filled, log_likelihood(observed, self._natural(gathered, covariates)), 0)
 
-    def program(self, arrays: Arrays, latents: autoregression.Latents | None = None) -> None:
+    def program(self, arrays: Arrays, latents: Latents | None = None) -> None:
         if latents is None:
             gathered, person = self._gather(self.coefficients(arrays), arrays), arrays.person
             trials = arrays.observed, arrays.filled, arrays.covariates
@@ -186,11 +187,11 @@ class RaceModel:
         dims += [self.scores.axis.dim] if self.scores else []
         return {"person" if dim == person else dim: dim for dim in dims}
 
-    def _first_latents(self) -> autoregression.Latents:
+    def _first_latents(self) -> Latents:
         """Medians, which the engines replace by sweeps before they use them."""
         shares = np.full(self.halves.odd.filled.shape, np.log(0.5), self._dtype)
         contaminated = np.zeros(shares.shape, bool) if self.options.contaminants else None
-        return autoregression.Latents([shares] * len(self.trials.accumulators), contaminated)
+        return Latents([shares] * count_shares(self._observed, len(self.trials.accumulators)), contaminated)
 
     @property
     def model(self) -> Model:

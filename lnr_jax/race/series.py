@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from scipy.linalg import solve_banded
+from scipy.linalg.lapack import dtbtrs
 
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Factor, Table
@@ -35,11 +35,11 @@ class Series:
 
     def carry(self, noise: Float[np.ndarray, "trials options"], rho: float) -> Float[np.ndarray, "trials options"]:
         """AR(1) residuals from each row's own noise. The trials of a gap are taken to have the next one's sigma."""
-        power = rho**self.steps
+        power = np.power(rho, np.arange(self.steps.max() + 1))[self.steps]
         bands = np.stack([np.ones(len(power)), -np.roll(power * self.linked, -1)])
         scaled = noise[self.trial] * np.sqrt((1 - power**2) / (1 - rho**2))[:, None]
         residuals = np.empty(noise.shape)
-        residuals[self.trial] = solve_banded((1, 0), bands, scaled)
+        residuals[self.trial] = dtbtrs(bands, scaled, uplo="L", diag="U")[0]
         return residuals
 
 

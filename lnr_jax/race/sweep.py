@@ -13,12 +13,12 @@ from scipy import sparse
 from lnr_jax.data.design import as_matrix
 from lnr_jax.data.tiles import ByOption, combine
 from lnr_jax.inference.model import Inputs, Model, Sites
-from lnr_jax.numerics.truncated import log_share_of, random_log_share
+from lnr_jax.numerics.truncated import random_log_share
 from lnr_jax.race import autoregression as ar
-from lnr_jax.race.augmentation import augment
 from lnr_jax.race.halves import Half, pad
 from lnr_jax.race.likelihood import TrialParameters, contaminant_chance
 from lnr_jax.race.model import Arrays, RaceModel
+from lnr_jax.race.quantiles import Latents, count_shares, scores, to_latents
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.conjugate import Effects, draw_sds, group_evidence, is_inverse_gamma
 from lnr_jax.regression.linear import Linear
@@ -48,13 +48,12 @@ def draw_half(
 
     The indicator goes first, with the finishing times integrated out: given them, it could never change.
     """
-    race, (rt, response, *_), contaminated = ar.given(parameters, neighbours), half.observed, None
-    indicator_key, key = jax.random.split(key)
+    race, rt, contaminated = ar.given(parameters, neighbours), half.observed.rt, None
+    indicator_key, *keys = jax.random.split(key, 1 + count_shares(half.observed, len(race.mu)))
     if parameters.rate is not None:
         contaminated = jax.random.uniform(indicator_key, rt.shape, rt.dtype) < contaminant_chance(half.observed, race)
-        rt = jnp.where(contaminated, 0, rt)
-    finish = jnp.unstack(augment(key, rt, response, *race.stacked()), axis=-1)
-    return [z - mu for z, mu in zip(finish, parameters.mu, strict=True)], contaminated
+    drawn = scores(half.observed, race, Latents([random_log_share(k, rt.shape, rt.dtype) for k in keys], contaminated))
+    return [found.mean + z * sd for found, z, sd in zip(neighbours, drawn, race.sigma, strict=True)], contaminated
 
 
 class RaceSweep:
@@ -96,7 +95,7 @@ class RaceSweep:
     def _at(self, sites: Sites, arrays: Arrays) -> _State:
         return self._state(substitute(self._race.coefficients, sites)(arrays), sites, arrays)
 
-    def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> ar.Latents | None:
+    def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> Latents | None:
         """Give the indicators quantiles too, so that a shift can jump over trials that are not contaminants yet."""
         arrays, latents = inputs
         if latents is None or latents.contaminated is None:
@@ -105,15 +104,15 @@ class RaceSweep:
         chance = contaminant_chance(arrays.halves.odd.observed, ar.alone(state.odd, state.rho))
         share = jax.random.uniform(key, chance.shape, chance.dtype)
         threshold = jnp.where(latents.contaminated, share * chance, chance + share * (1 - chance))
-        return ar.Latents(latents.log_shares, None, threshold)
+        return Latents(latents.log_shares, None, threshold)
 
-    def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, ar.Latents | None]:
+    def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, Latents | None]:
         (arrays, latents), keys = inputs, jax.random.split(key, 4)
         halves, state = arrays.halves, self._at(sites, arrays)
         odd = [jnp.zeros_like(halves.odd.observed.rt)] * len(state.odd.mu)
         if latents is not None:
             marginal = ar.alone(state.odd, state.rho)
-            odd = [z * sd for z, sd in zip(ar.scores(halves.odd, marginal, latents), marginal.sigma, strict=True)]
+            odd = [z * sd for z, sd in zip(scores(halves.odd.observed, marginal, latents), marginal.sigma, strict=True)]
         even, _ = draw_half(keys[0], halves.even, state.even, ar.even_given_odd(odd, *state.steps))
         odd, contaminated = draw_half(keys[1], halves.odd, state.odd, ar.odd_given_even(even, *state.steps))
         changed = self._conjugate(keys[2], sites, arrays, state, odd, even) if self.draws else {}
@@ -121,15 +120,9 @@ class RaceSweep:
             return changed, None
         new = self._at(sites | changed, arrays) if changed else state
         marginal = ar.alone(new.odd, new.rho)
-        # The winner's quantile matters only if the trial turns into a contaminant, so it is drawn from its prior.
-        spare = random_log_share(keys[3], odd[0].shape, odd[0].dtype)
-        parts = zip(
-            odd, state.odd.mu, marginal.mu, marginal.sigma, ar.bounds(halves.odd, marginal, contaminated), strict=True
-        )
-        shares = [
-            jnp.where(won, spare, log_share_of((u + (old - mu)) / sd, bound)) for u, old, mu, sd, (bound, won) in parts
-        ]
-        return changed, ar.Latents(shares, contaminated)
+        z = [(u + (old - mu)) / sd for u, old, mu, sd in zip(odd, state.odd.mu, *marginal[:2], strict=True)]
+        spare = random_log_share(keys[3], z[0].shape, z[0].dtype)
+        return changed, to_latents(halves.odd.observed, marginal, z, contaminated, spare)
 
     def _conjugate(
         self, key: Array, sites: Sites, arrays: Arrays, state: _State, odd: ByOption, even: ByOption
