@@ -95,7 +95,9 @@ def draw_cells(key, finish, p, data):
     filtered = finish - p.rho * lag(finish)
     gram = data.grams[0] - p.rho * data.grams[1] + p.rho**2 * data.grams[2]
     precision = gram / p.sigma2 + jnp.eye(conditions) / p.interaction_var[..., None, None]
-    slope = jnp.einsum("akt,ktl->akl", filtered - p.rho * lead(filtered), data.dummies) / p.sigma2
+    cell = jnp.arange(2 * len(data.rt)).reshape(2, -1, 1) * conditions + data.condition
+    totals = jnp.zeros(cell.size // cell.shape[2] * conditions).at[cell].add(filtered - p.rho * lead(filtered))
+    slope = totals.reshape(2, -1, conditions) / p.sigma2
     slope += (p.effect[:, None] + p.person_effect[..., None]) / p.interaction_var[..., None]
     root = covariance_root(precision.reshape(-1, conditions, conditions)).reshape(precision.shape)
     return (root @ (root.mT @ slope[..., None] + jax.random.normal(key, (*slope.shape, 1))))[..., 0]
@@ -123,14 +125,13 @@ def draw_variances(key, cells, u, p, data):
         (cells - p.effect[:, None] - p.person_effect[..., None]).reshape(2, -1),
         p.person_effect,
         p.effect - p.kind_mean @ data.kinds.T,
-        (u - p.rho * lag(u)).reshape(1, -1),
     )
-    counts = np.concatenate([np.full(len(x), x.shape[1]) for x in groups])
-    squares = jnp.concatenate([(x * x).sum(1) for x in groups])
+    counts = np.concatenate([np.full(len(x), x.shape[1]) for x in groups] + [[u.size]])
+    squares = jnp.concatenate([(x * x).sum(1) for x in groups] + [((u - p.rho * lag(u)) ** 2).sum(2).sum()[None]])
     variances = (PRIOR_SCALE + squares / 2) / jax.random.gamma(gamma_key, PRIOR_SHAPE + counts / 2)
     interaction_var, person_var, effect_var = variances[:6].reshape(3, 2, 1)
-    spread = (lag(u) ** 2).sum()
-    rho = (u * lag(u)).sum() / spread + jnp.sqrt(variances[6] / spread) * jax.random.normal(rho_key)
+    spread = (lag(u) ** 2).sum(2).sum()
+    rho = (u * lag(u)).sum(2).sum() / spread + jnp.sqrt(variances[6] / spread) * jax.random.normal(rho_key)
     return p._replace(
         interaction_var=interaction_var, person_var=person_var, effect_var=effect_var, sigma2=variances[6],
         rho=jnp.where(jnp.abs(rho) < 1, rho, p.rho),
@@ -142,8 +143,8 @@ def move_shifts(key, finish, mean, step, p, data):
     step_key, accept_key = jax.random.split(key)
     psi = p.psi + step * jax.random.normal(step_key, step.shape)
     change = jnp.log((data.rt - psi[:, None]) / (data.rt - p.psi[:, None]))[None]
-    innovation, moved = (x - p.rho * lag(x) for x in (finish - mean, change))
-    log_ratio = -(moved * (innovation + moved / 2)).sum((0, 2)) / p.sigma2 - change.sum((0, 2))
+    innovations, moved = (x - p.rho * lag(x) for x in (finish[:1] + finish[1:] - mean[:1] - mean[1:], change))
+    log_ratio = -(moved * (innovations + moved) / p.sigma2 + change)[0].sum(1)
     accept = (psi > 0) & (jnp.log(jax.random.uniform(accept_key, step.shape)) < log_ratio)
     return jnp.where(accept[:, None], finish + change, finish), p._replace(psi=jnp.where(accept, psi, p.psi)), accept
 

@@ -10,7 +10,7 @@ data:
 
 model:
   mu: >-
-    0 + accumulator + match * diff + match * emphasis + match(bias)
-    + (0 + accumulator + match * diff + match * emphasis + match(bias) | subj)
+    0 + accumulator:bias + match * diff + match * emphasis
+    + (0 + accumulator:bias + match * diff + match * emphasis | subj)
   shift: emphasis + (emphasis | subj)
   ar1: true

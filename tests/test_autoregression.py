@@ -156,4 +156,4 @@ def test_a_default_fit_recovers_rho_and_the_check_tells_it_from_independence(tmp
     assert (tmp_path / "report.html").read_text().count("<circle") == 20
 
     independent = lnr_jax.fit(model.model_copy(update={"ar1": False}), trials, data=data, progress=False)
-    assert "misses the autocorrelation of the response times at lags 1, 2" in repr(independent)
+    assert "At lag 1 it predicts" in repr(independent) and "Consider model.ar1" in repr(independent)

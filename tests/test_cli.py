@@ -169,4 +169,4 @@ def test_simulated_values_follow_their_own_range_not_the_design_or_the_prior():
 
 def test_the_resolved_config_is_a_config():
     record = lnr_jax.load(ROOT / "tests/stored/format-1").run["config"]
-    assert Config.model_validate(record).model_dump(mode="json") == record
+    assert Config.model_validate(record).model_dump(mode="json", exclude_unset=True) == record

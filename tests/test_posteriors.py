@@ -113,6 +113,8 @@ def test_rho_and_sigma_are_recovered(name, method):
     found, truth = fit_workload(name, method).summary().loc[["rho", "sigma"]], workload(name)[1]
     assert ((found.estimate - [truth["rho"], truth["sigma"]]).abs() < z_limit(2) * found.sd).all()
     assert found.estimate["rho"] > z_limit(1) * found.sd["rho"]
+    lags = fit_workload(name, method).autocorrelation()
+    assert ((lags.observed - lags.predicted).abs() < z_limit(20) * lags.sd).all()
 
 
 @pytest.mark.slow

@@ -49,15 +49,38 @@ def two_stage(log_density: Callable, _: Callable) -> Callable[[IntegratorState, 
     """
 
     def step(state: IntegratorState, size: Array) -> IntegratorState:
-        def stage(state: Any, kick: Array) -> tuple[IntegratorState, None]:
+        def stage(index: Array, state: Any) -> IntegratorState:
+            kick = jnp.where(index == 0, _OUTER_KICK, 0.5 - _OUTER_KICK)
             momentum = state.momentum + kick * size * state.logdensity_grad
             position = state.position + size / 2 * momentum
             value, gradient = jax.value_and_grad(log_density)(position)
-            return IntegratorState(position, momentum + (0.5 - kick) * size * gradient, value, gradient), None
+            return IntegratorState(position, momentum + (0.5 - kick) * size * gradient, value, gradient)
 
-        return jax.lax.scan(stage, state, jnp.array([_OUTER_KICK, 0.5 - _OUTER_KICK]))[0]
+        return jax.lax.fori_loop(0, jnp.where(size == 0, 1, 2), stage, state)
 
     return step
+
+
+def _nuts_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan, start: Array | None) -> tuple:
+    """`start` is where other moves have left the chain, if there are any."""
+    state = state if start is None else hmc.init(start, log_density)
+    return nuts.build_kernel()(key, state, log_density, plan.step_size, jnp.ones(len(state.position)), _MAX_DOUBLINGS)
+
+
+def _hmc_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan, start: Array | None) -> tuple:
+    """As `_nuts_step`."""
+
+    def move(state: hmc.HMCState, lengths: tuple) -> tuple[hmc.HMCState, hmc.HMCInfo]:
+        return hmc.build_kernel(two_stage)(
+            key, state, log_density, lengths[0], jnp.ones(len(state.position)), lengths[1]
+        )
+
+    if start is None:
+        return move(state, plan[1:])
+    # A step of no length away from a density of zero evaluates the start, without compiling the gradient again.
+    unknown = hmc.HMCState(start, jnp.array(-jnp.inf), jnp.zeros_like(start))
+    state, infos = jax.lax.scan(move, unknown, (jnp.stack([0, plan.step_size]), jnp.stack([1, plan.steps])))
+    return state, jax.tree.map(lambda leaf: leaf[1], infos)
 
 
 def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
@@ -65,10 +88,6 @@ def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
     model, columns = target.model, target.layout.columns
     wanted = (model.multimodal, _JUMP), (model.multimodal, _JUMP), (model.walked, _WALK)
     return [(columns[site].start, columns[site].stop, *lengths) for site, lengths in wanted if site in columns]
-
-
-def interleaves(target: Target) -> bool:
-    return bool(leaps_of(target)) or target.model.sweep is not None
 
 
 def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs) -> Array:
@@ -123,17 +142,13 @@ def build_kernel(target: Target, method: str) -> Callable:
 
         def transition(chain: Chain, plan: Plan) -> tuple[Chain, History]:
             key, state, own = as_key(plan.key), chain.whitened, data._replace(latents=chain.latents)
-            if interleaves(target):
+            start = None
+            if leaps_of(target) or sweep is not None:
                 keys = jax.random.split(key, 4)
                 key, (start, own) = keys[3], interleave(keys, state.position, own)
             log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, centre, whitened, own))
-            if interleaves(target):
-                state = hmc.init(start, log_density)
-            unit = jnp.ones(target.partition.size)
-            if method == "nuts":
-                state, info = nuts.build_kernel()(key, state, log_density, plan.step_size, unit, _MAX_DOUBLINGS)
-            else:
-                state, info = hmc.build_kernel(two_stage)(key, state, log_density, plan.step_size, unit, plan.steps)
+            step = _nuts_step if method == "nuts" else _hmc_step
+            state, info = step(key, state, log_density, plan, start)
             steps = info.num_integration_steps
             stats = Stats(info.acceptance_rate, info.is_divergent, steps, plan.step_size, info.energy, state.logdensity)
             return Chain(state, own.latents), History(geometry.position(centre, state.position), stats, state)

@@ -57,7 +57,7 @@ class Arrow(NamedTuple):
         return Partition(shared, len(self.loose), people, block)
 
     def single(self) -> Self:
-        return self._make(np.ascontiguousarray(part, np.float32) for part in self)
+        return type(self)(*(np.ascontiguousarray(part, np.float32) for part in self))
 
     def _flat_coupling(self) -> Values:
         shared, people, block = self.coupling.shape

@@ -18,12 +18,18 @@ def covariance_root(precision: Matrices) -> Matrices:
     size = precision.shape[1]
     identity = jnp.broadcast_to(jnp.eye(size, dtype=precision.dtype), precision.shape)
 
-    def eliminate(tableau: Array, k: Array) -> tuple[Array, Array]:
-        row = tableau[k] * jax.lax.rsqrt(tableau[k, k])
-        return tableau - row[:size, None] * row, row[size:]
+    def pivot_row(tableau: Array, k: Array | int) -> Array:
+        return tableau[k] * jax.lax.rsqrt(tableau[k, k])
+
+    # Carrying the row keeps XLA from computing it again for every element.
+    def eliminate(state: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
+        tableau, row = state
+        tableau = tableau - row[:size, None] * row
+        return (tableau, pivot_row(tableau, jnp.maximum(k - 1, 0))), row[size:]
 
     tableau = jnp.concatenate([precision, identity], 2).transpose(1, 2, 0)  # the batch last, to vectorise over it
-    return jax.lax.scan(eliminate, tableau, jnp.arange(size), reverse=True)[1].transpose(2, 1, 0)
+    first = tableau, pivot_row(tableau, size - 1)
+    return jax.lax.scan(eliminate, first, jnp.arange(size), reverse=True)[1].transpose(2, 1, 0)
 
 
 @covariance_root.defjvp

@@ -23,9 +23,15 @@ def augment(
     """
     if jnp.ndim(mu) == 0:
         raise ValueError("mu needs a last axis of accumulators; give a lone accumulator as [mu].")
-    mu, sigma, present = jnp.asarray(mu), jnp.asarray(sigma), jnp.asarray(True if available is None else available, bool)
+    mu, sigma, present = (
+        jnp.asarray(mu),
+        jnp.asarray(sigma),
+        jnp.asarray(True if available is None else available, bool),
+    )
     elapsed, response = jnp.asarray(rt) - shift, jnp.asarray(response)
-    *batch, count = jnp.broadcast_shapes(mu.shape, sigma.shape, present.shape, (*elapsed.shape, 1), (*response.shape, 1))
+    *batch, count = jnp.broadcast_shapes(
+        mu.shape, sigma.shape, present.shape, (*elapsed.shape, 1), (*response.shape, 1)
+    )
     bound = jnp.where(elapsed > 0, jnp.log(jnp.where(elapsed > 0, elapsed, 1)), -jnp.inf)
     winner = jnp.where((elapsed > 0) & (response >= 0), response, count)
 

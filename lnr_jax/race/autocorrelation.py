@@ -3,20 +3,23 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from numpyro.handlers import substitute
 
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.inference.summary import INTERVAL
-from lnr_jax.race.model import RaceModel
+from lnr_jax.race.likelihood import TrialParameters
+from lnr_jax.race.model import Arrays, RaceModel
 from lnr_jax.race.series import Series
 from lnr_jax.race.simulation import draw_trials
 
 LAGS = 20
-_FOR_THE_MEAN, _REPLICATES = 40, 120
+_REPLICATES = 120
+_SOFTNESS = 0.81  # in sigmas; it gives the mean of the faster of two equal accumulators
 _CLIPPED = 0.025  # of a person's times at each end, so that stray trials carry no weight
 
 
@@ -36,37 +39,44 @@ class _Autocorrelation:
         return covariance[1:] / covariance[0]
 
 
+def _typical_log_time(parameters: TrialParameters) -> Float[Array, "#width #tiles"]:
+    """Near the mean, by a soft minimum of the accumulators."""
+    mu, sigma, shift = parameters.stacked()
+    softness = _SOFTNESS * sigma.mean(-1)
+    return jnp.log(shift + jnp.exp(-softness * jax.nn.logsumexp(-mu / softness[..., None], -1)))
+
+
 def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[dict[str, Any]]:
-    """A row for each lag. Times are taken as logs, less their predicted mean, over their person's sd."""
+    """A row for each lag. Each draw centres the data and its own replicate alike, so fitting favours neither."""
     assert race.series is not None
-    person, log_rt = race.trials.person.codes, np.log(race.trials.rt)
-    low, high = (
-        pd.Series(log_rt).groupby(person).transform("quantile", q).to_numpy() for q in (_CLIPPED, 1 - _CLIPPED)
-    )
-    spread = pd.Series(log_rt.clip(low, high)).groupby(person).transform("std").fillna(0).to_numpy()
+    person, log_rt, correlate = race.trials.person.codes, np.log(race.trials.rt), _Autocorrelation(race.series)
+    by_person, counts = pd.Series(log_rt).groupby(person), np.bincount(person)
+    low, high = (by_person.transform("quantile", share).to_numpy() for share in (_CLIPPED, 1 - _CLIPPED))
+    spread = pd.Series(log_rt.clip(low, high)).groupby(person).transform("std").to_numpy()
+    spread = np.where(spread > 0, spread, np.inf)
     chains, length = next(iter(draws.values())).shape[:2]
 
-    def standardised(log_times: np.ndarray) -> np.ndarray:
-        return log_times.clip(low, high) / np.where(spread > 0, spread, np.inf)
+    def sites_of(number: int) -> dict[str, np.ndarray]:
+        return {name: x[number % chains, number // chains % length] for name, x in draws.items()}
 
-    def replicate(number: int) -> np.ndarray:
-        sites = {name: x[number % chains, number // chains % length] for name, x in draws.items()}
-        rt, _ = draw_trials(race, *parameters(sites, arrays), np.random.default_rng([seed, number]))
-        return standardised(np.log(rt))
+    def predict(sites: dict[str, Array], arrays: Arrays) -> tuple[TrialParameters, Array | None, Array]:
+        parameters, rho = substitute(race.trial_parameters, sites)(arrays)
+        return parameters, rho, _typical_log_time(parameters)
+
+    def compare(number: int) -> list[np.ndarray]:
+        parameters, rho, typical = compiled(sites_of(number), arrays)
+        rt, _ = draw_trials(race, parameters, rho, np.random.default_rng([seed, number]))
+        typical = race.tiles.unpack(typical).clip(low, high)
+        residuals = ((x.clip(low, high) - typical) / spread for x in (log_rt, np.log(rt)))
+        return [correlate(x - (np.bincount(person, x) / counts)[person]) for x in residuals]
 
     with start_runtime(chains) as runtime:
-        arrays, correlate = jax.device_put(race.arrays), _Autocorrelation(race.series)
-        parameters = runtime.compile(
-            lambda sites, arrays: substitute(race.trial_parameters, sites)(arrays),
-            {name: x[0, 0] for name, x in draws.items()}, arrays,
-        )  # fmt: skip
-        mean = np.mean(runtime.map(replicate, range(_FOR_THE_MEAN)), 0)
-        numbers = range(_FOR_THE_MEAN, _FOR_THE_MEAN + _REPLICATES)
-        predicted = np.array(runtime.map(lambda number: correlate(replicate(number) - mean), numbers))
+        arrays = jax.device_put(race.arrays)
+        compiled = runtime.compile(predict, sites_of(0), arrays)
+        observed, predicted = np.swapaxes(runtime.map(compare, range(_REPLICATES)), 0, 1)
     lower, upper = np.quantile(predicted, INTERVAL, 0)
     table = pd.DataFrame({
-        "lag": np.arange(1, LAGS + 1), "pairs": correlate.pairs[1:].astype(int),
-        "observed": correlate(standardised(log_rt) - mean),
+        "lag": np.arange(1, LAGS + 1), "pairs": correlate.pairs[1:].astype(int), "observed": observed.mean(0),
         "predicted": predicted.mean(0), "sd": predicted.std(0, ddof=1), "lower": lower, "upper": upper,
     })  # fmt: skip
     return table[table.pairs > 0].dropna().round(5).to_dict("records")

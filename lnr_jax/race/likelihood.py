@@ -54,6 +54,6 @@ def log_likelihood(
 
 def contaminant_chance(observed: Observed, parameters: TrialParameters) -> Float[Array, "*trials"]:
     """Given the trial, with its finishing times integrated out."""
-    assert parameters.rate is not None
+    assert parameters.rate is not None and observed.log_contaminant is not None
     prior_odds = jnp.log(parameters.rate) - jnp.log1p(-parameters.rate)
     return jax.nn.sigmoid(prior_odds + observed.log_contaminant - _log_race(observed, parameters))

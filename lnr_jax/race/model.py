@@ -117,7 +117,7 @@ class RaceModel:
         @jax.jit
         def evaluate(prior: Prior, rt: Array) -> Array:
             times = prior.base()
-            inside = (rt >= prior.low) & (rt <= (np.inf if prior.high is None else prior.high))
+            inside = prior.distribution().support(rt)
             answered = jnp.where(inside, times.log_prob(rt), -jnp.inf) - np.log(len(self.trials.accumulators))
             return jnp.where(late, jnp.log1p(-times.cdf(rt)), answered) if late.any() else answered
 

@@ -86,8 +86,10 @@ def simulate_trials(design: Table | None, options: Data, model: Race, seed: int)
     race = RaceModel(table, options, model, "float64", observed=False)
     with full_precision():
         key = jax.random.key(seed)
-        sites, values = draw_sites(race.trial_parameters, race.arrays, simulation.parameters, race.ranges, key)
-        rt, response = draw_trials(race, *values, rng)
+        sites, (parameters, rho) = draw_sites(
+            race.trial_parameters, race.arrays, simulation.parameters, race.ranges, key
+        )
+        rt, response = draw_trials(race, parameters, rho, rng)
     frame, accumulators = table.frame, np.array(race.trials.accumulators)
     frame[table.find(options.rt)] = np.ceil(rt / SECONDS[options.time_unit] * 1e6) / 1e6
     if not options.accuracy:

@@ -133,7 +133,8 @@ class RaceSweep:
         filled = _in_order([arrays.halves.odd.filled], [arrays.halves.even.filled], pairs)
 
         def rows(state: _State, field: str) -> Rows:
-            return _in_order(*([getattr(step, field) for step in half] for half in state.steps), pairs)
+            first, second = ([getattr(step, field) for step in half] for half in state.steps)
+            return _in_order(first, second, pairs)
 
         def pull_back(name: str, state: _State) -> tuple[Rows, Any]:
             """A parameter's value in each row, and the transpose of that linear map from its coefficients."""

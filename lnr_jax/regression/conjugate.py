@@ -81,9 +81,8 @@ class Effects:
             parts.append(pd.DataFrame({"entry": self._entry(row, other), "factor": power * count + kind, "x": product}))
         sums = pd.concat(parts).query("entry >= 0").groupby(["entry", "factor"], as_index=False).x.sum()
         example = np.unique(classes, return_index=True)[1]
-        self.pattern = Pattern(
-            *(sums[x].to_numpy(np.int32) for x in ("entry", "factor")), sums.x.to_numpy(), example, column
-        )
+        entry, factor = sums[["entry", "factor"]].to_numpy(np.int32).T
+        self.pattern = Pattern(entry, factor, sums.x.to_numpy(), example, column)
 
     def _entry(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """The place in the border, the coupling and the blocks end to end; -1 for the coupling's mirror image."""
@@ -119,11 +118,11 @@ class Effects:
             place = self._place[columns]
             entries = entries.at[self._entry(place[:, :, None], place[:, None])].add(precision)
         border, coupling, blocks = jnp.split(entries, edges[:-1])
-        precision = Arrow(
+        arrow = Arrow(
             border.reshape(shared, shared), jnp.zeros(0),
             coupling.reshape(shared, people, block), blocks.reshape(people, block, block),
         )  # fmt: skip
-        change = draw_arrow(precision, slope[pattern.column], jax.random.normal(key, pattern.column.shape))
+        change = draw_arrow(arrow, slope[pattern.column], jax.random.normal(key, pattern.column.shape))
         return coefficients.at[pattern.column].add(change)
 
 

@@ -3,8 +3,6 @@
 from statistics import NormalDist
 from typing import Any
 
-from lnr_jax.errors import listing
-
 _FALSE_ALARM = 0.05  # over all lags
 
 
@@ -21,9 +19,9 @@ def autocorrelation_note(run: dict[str, Any]) -> str:
     if not (missed := [row for row in rows if abs(row["observed"] - row["predicted"]) > limit * row["sd"]]):
         return f"The model accounts for the autocorrelation of the response times, to lag {rows[-1]['lag']}."
     worst = max(missed, key=lambda row: abs(row["observed"] - row["predicted"]))
-    advice = "AR(1) is not enough there" if run["config"]["model"]["ar1"] else "Consider model.ar1"
+    advice = "AR(1) is not enough" if run["config"]["model"]["ar1"] else "Consider model.ar1"
     return (
-        f"The model misses the autocorrelation of the response times at lag{'s' * (len(missed) > 1)} "
-        f"{listing((row['lag'] for row in missed), len(rows))}; at lag {worst['lag']} it predicts "
-        f"{worst['predicted']:.3f}, and the data have {worst['observed']:.3f}. {advice}: intervals may be too narrow."
+        f"The model misses the autocorrelation of the response times at {len(missed)} of {len(rows)} lags. At lag "
+        f"{worst['lag']} it predicts {worst['predicted']:.3f}, and the data have {worst['observed']:.3f}. "
+        f"{advice}: intervals may be too narrow."
     )
