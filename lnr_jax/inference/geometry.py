@@ -80,8 +80,8 @@ def translate(target: Target, position: Position, old: StandIns, new: StandIns) 
     return _reach(target, position, effects, new)
 
 
-def _rewhiten(target: Target, geometry: Geometry, position: Position, floor: float) -> Geometry:
-    """Correct the root by the curvature at `position`. No direction widens by more than 1 / sqrt(floor)."""
+def _correction(target: Target, geometry: Geometry, position: Position, floor: float) -> Arrow:
+    """What the curvature at `position` does to the root. No direction widens by more than 1 / sqrt(floor)."""
     stand_ins, root = geometry
     partition = target.partition
     shared, loose, people, block = partition
@@ -103,15 +103,25 @@ def _rewhiten(target: Target, geometry: Geometry, position: Position, floor: flo
     border, diagonal, blocks = partition.split(np.array(target.runtime.map(response, directions)))
     loose_curvature = (diagonal[shared + block :] * signs).sum(0) / _LOOSE_PROBES
     curvature = Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block].swapaxes(0, 1))
-    return Geometry(stand_ins, root.compose(curvature.inverse_root(floor)))
+    return curvature.inverse_root(floor)
 
 
-def refresh(target: Target, geometry: Geometry, position: Position, floor: float = 0.25) -> tuple[Position, Geometry]:
-    """A geometry fitted at `position`, and that position in it."""
+def refresh(
+    target: Target, geometry: Geometry, position: Position, floor: float = 0.25, passes: int = 6
+) -> tuple[Position, Geometry]:
+    """A geometry fitted at `position`, and that position in it.
+
+    Many non-Gaussian people can leave a shared direction far too narrow, so it is corrected until none widens much.
+    """
     target.settle_latents(position, geometry.stand_ins)
-    stand_ins = _fit_stand_ins(target, position, geometry.stand_ins)
+    stand_ins, root = _fit_stand_ins(target, position, geometry.stand_ins), geometry.root
     position = translate(target, position, geometry.stand_ins, stand_ins)
-    return position, _rewhiten(target, Geometry(stand_ins, geometry.root), position, floor)
+    for _ in range(passes):
+        correction = _correction(target, Geometry(stand_ins, root), position, floor)
+        root = root.compose(correction)
+        if np.linalg.eigvalsh(correction.shared).max(initial=0) < 0.99 * floor**-0.5:
+            break
+    return position, Geometry(stand_ins, root)
 
 
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
@@ -143,7 +153,7 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
     for done in range(_MODE_ROUNDS if target.model.latents is None else _LATENT_ROUNDS):
-        position, geometry = refresh(target, geometry, position, floor=0.02)
+        position, geometry = refresh(target, geometry, position, floor=0.02, passes=1)
         position, gain = _climb(target, geometry, position)
         if done and gain < 1:
             break

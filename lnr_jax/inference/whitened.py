@@ -107,12 +107,18 @@ class WhitenedSampler:
         For a Gaussian coordinate, position and gradient are perfectly correlated and the ratio of their spreads
         gives its scale without sampling error. The weaker the correlation, the nearer this gets to the plain sd.
         """
-        position, gradient = (x - x.mean((0, 1)) for x in (history.whitened.position, history.whitened.logdensity_grad))
-        spread, steepness = position.std((0, 1)), gradient.std((0, 1))
+        partition = self._target.partition
+        shared, states = partition.shared, (history.whitened.position, history.whitened.logdensity_grad)
+        position, gradient = ((x - x.mean((0, 1))).reshape(-1, partition.size) for x in states)
+        # One misjudged direction would otherwise widen every shared coordinate that has a part in it.
+        axes = np.linalg.svd(position[:, :shared], False)[2] if 0 < 4 * shared <= len(position) else np.eye(shared)
+        for x in (position, gradient):
+            x[:, :shared] = x[:, :shared] @ axes.T
+        spread, steepness = position.std(0), gradient.std(0)
         if (spread * steepness > 0).all():
-            correlation = np.clip(-(position * gradient).mean((0, 1)) / (spread * steepness), 0.25, 1)
-            scale = np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4)
-            root = self.geometry.root.compose(Arrow.diagonal(self._target.partition, scale))
+            correlation = np.clip(-(position * gradient).mean(0) / (spread * steepness), 0.25, 1)
+            scale = Arrow.diagonal(partition, np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4))
+            root = self.geometry.root.compose(scale._replace(shared=scale.shared @ axes))
             self.place(self.geometry._replace(root=root), list(history.positions[:, -1]))
 
     def _settle(self, history: History) -> None:
