@@ -71,3 +71,8 @@ def test_nothing_bounds_an_absent_accumulator_or_a_trial_below_its_shift():
     rt, mu = np.repeat([5.0, 0.1], 5000), np.zeros(2)
     drawn = augment(jax.random.key(0), rt, 0, mu, 1.0, 0.3, available=np.array([True, False]))
     assert stats.kstest(np.concatenate([drawn[:, 1], drawn[5000:, 0]]), "norm").pvalue > FALSE_ALARM
+
+
+def test_a_response_outside_the_race_or_a_blank_time_gives_nan():
+    drawn = augment(jax.random.key(0), [0.8, 0.8, np.nan], [1, 2, -1], np.zeros(2), 0.5, [0.3, 0.3, 0.3])
+    assert np.isnan(drawn).tolist() == [[False] * 2, [True] * 2, [True] * 2]

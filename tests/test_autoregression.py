@@ -22,7 +22,13 @@ TINY = pd.DataFrame(
     ],
     columns=["person", "block", "trial", "response", "rt"],
 )  # fmt: skip
-ORDER = {"order": "trial", "block": "block", "exclude": "response == 'skip'", "timeout": "missing(response)"}
+ORDER = {
+    "order": "trial",
+    "block": "block",
+    "exclude": "response == 'skip'",
+    "timeout": "missing(response)",
+    "deadline": 1.1,
+}
 MU, SIGMA, SHIFT, RATE = np.array([-0.6, -0.3]), np.array([0.45, 0.7]), 0.25, 0.1
 
 
@@ -115,8 +121,12 @@ def test_simulated_residuals_are_those_of_the_whole_series_with_its_gaps():
         ({}, {"trial": lambda x: x.trial * 10}, "no two trials are consecutive"),
         ({}, {"trial": lambda x: x.trial / 2}, "not a whole number"),
         ({}, {"trial": lambda x: x.trial.where(x.rt != 0.8)}, "row 7.*not a finite number"),
-        ({}, {"rt": lambda x: x.rt.where(x.response != "")}, "row 5.*time-out with no deadline"),
+        ({"deadline": "rt"}, {"rt": lambda x: x.rt.where(x.response != "")}, "row 5.*time-out with no deadline"),
         ({"deadline": 1100}, {}, "Check its unit"),
+        ({"deadline": 0.11}, {}, "100% of the answers came after"),
+        ({"deadline": None}, {}, "need their deadline"),
+        ({"timeout": "rt > 1", "deadline": "rt"}, {}, "the cut-off"),
+        ({"timeout": None, "deadline": None}, {"rt": lambda x: x.rt.where(x.response != "")}, "as data.timeout"),
         ({"timeout": None, "deadline": 1.1}, {}, "data.timeout"),
         ({"timeout": "rt > 0"}, {}, "leaves no responses"),
     ],
@@ -157,3 +167,26 @@ def test_a_default_fit_recovers_rho_and_the_check_tells_it_from_independence(tmp
 
     independent = lnr_jax.fit(model.model_copy(update={"ar1": False}), trials, data=data, progress=False)
     assert "At lag 1 it predicts" in repr(independent) and "Consider model.ar1" in repr(independent)
+
+
+def test_a_derived_order_keeps_its_leading_gap_beside_nameless_columns(tmp_path):
+    (tmp_path / "data.csv").write_text(TINY.to_csv(index=False).replace("\n", ",,\n"))
+    derived = build(tmp_path / "data.csv", data=ORDER | {"order": "n", "derive": {"n": "trial + 100"}}, mu="1")
+    assert list(derived.series.steps) == [2, 1, 2, 3, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("mu", "derive", "series"), [("match + (1 | id)", {}, 3), ("match", {"person": 1}, 1)])
+def test_a_simulated_order_follows_an_inferred_or_derived_person(mu, derive, series):
+    design = {"crossed": {"id": 3, "stimulus": ["left", "right"]}, "repeats": 5, "parameters": {"rho": 0.5}}
+    data = {"order": "trial", "derive": derive}
+    trials, _ = lnr_jax.simulate(lnr_jax.Race(mu=mu), data=data | {"simulate": design})
+    assert build(trials, data=data, mu=mu).series.audit() == f"Order: {series} series, with no gaps"
+
+
+def test_deadlines_that_vary_by_block_are_not_taken_for_autocorrelation():
+    trials = race_trials(np.random.default_rng(0), 1, 4000).assign(trial=np.arange(4000))
+    trials = trials.assign(limit=np.where(trials.trial // 40 % 2, 0.6, 5))
+    data = {"order": "trial", "timeout": "rt > limit", "deadline": "limit"}
+    model = lnr_jax.Race(mu="accumulator + match * condition", contaminants=False)
+    lags = lnr_jax.fit(model, trials, data=data, progress=False).autocorrelation()
+    assert ((lags.observed - lags.predicted).abs() < z_limit(20) * lags.sd).all()

@@ -170,3 +170,10 @@ def test_difficulty_is_the_average_persons_and_follows_a_shuffled_key(x64, trial
     bias = np.where(trials.stimulus[trials.task == "y"] == "left", sides, -sides).mean()
     assert v["difficulty[y]"] == pytest.approx(v["mu_match"] + v["mu_match|task[y]"] + bias)
     assert v["ability[p2]"] == -v["mu_match|person[p2]"]
+
+
+def test_scores_need_items_that_favour_options_and_survive_a_factor_of_their_name(x64, trials):
+    trials = trials.assign(item=np.resize(["x", "y", "z"], len(trials)), difficulty=trials.condition)
+    assert build(trials, mu="match + (1 | item) + (match | person)").scores is None
+    _, v = at_a_prior_draw(build(trials, mu="0 + accumulator + match:difficulty + (0 + match | item)"))
+    assert {"difficulty[x]", "mu_match:difficulty[hard]"} <= set(v.index)

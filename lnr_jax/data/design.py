@@ -20,7 +20,7 @@ from lnr_jax.data.table import Factor, Table, label
 from lnr_jax.errors import InputError, blame, listing, nearest
 
 MAX_FIXED_COLUMNS = 20_000
-_TAKEN = ("chain", "draw", "sigma", "shift")
+_TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "difficulty")
 
 Contrast = str | dict[str, dict[str, float]]
 

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from lnr_jax.options import Options, Text
 
+SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
+
 Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -56,7 +58,7 @@ class Data(Options):
     stimulus: Literal[False] | Text | None = None
     """The column of correct options, for `match`. Default: `stimulus`, if there is one; `false` for none."""
     item: Literal[False] | Text | None = None
-    """The column of test items, for `ability` and `difficulty`. Default: `item`, if `mu` uses it; `false` for none."""
+    """The column of items, for `ability` and `difficulty`. Default: `item`, if `mu` is a test's; `false` for none."""
     order: Text | None = None
     """The column that counts each person's trials. A number that is skipped, or excluded, leaves a gap."""
     block: Texts = []
@@ -64,7 +66,7 @@ class Data(Options):
     timeout: Text | None = None
     """A condition, such as `missing(response)`, that marks the trials with no response by their deadline."""
     deadline: Text | None = None
-    """A number, column or expression for that deadline, in `time_unit`. Default: the row's `rt`."""
+    """A number, column or expression for that deadline, in `time_unit`. It goes with `timeout`."""
     accumulators: list[Text] | None = None
     """The response options, in order. Default: those in the data, sorted."""
     per_option: dict[Text, dict[Text, Text]] = {}

@@ -19,7 +19,7 @@ def augment(
     """Every accumulator's log finishing time: log(rt - shift) for the winner, and a draw above that for each loser.
 
     A `response` of -1 is a time-out at `rt`, where all lose. A trial at or below its shift bounds no accumulator,
-    and no trial bounds one that is not `available`.
+    and no trial bounds one that is not `available`. Any other response that is not in the race gives NaN.
     """
     if jnp.ndim(mu) == 0:
         raise ValueError("mu needs a last axis of accumulators; give a lone accumulator as [mu].")
@@ -28,7 +28,7 @@ def augment(
         jnp.asarray(sigma),
         jnp.asarray(True if available is None else available, bool),
     )
-    elapsed, response = jnp.asarray(rt) - shift, jnp.asarray(response)
+    elapsed, response = jnp.asarray(rt) - jnp.asarray(shift), jnp.asarray(response)
     *batch, count = jnp.broadcast_shapes(
         mu.shape, sigma.shape, present.shape, (*elapsed.shape, 1), (*response.shape, 1)
     )
@@ -47,4 +47,5 @@ def augment(
     empty = jnp.zeros((count, *batch), jnp.result_type(float, bound, mu, sigma))
     drawn = jax.lax.fori_loop(0, count - (winner < count).all(), draw_loser, empty)
     columns = [jnp.where(i == winner, bound, jnp.where(i < winner, drawn[i], drawn[i - 1])) for i in range(count)]
-    return jnp.stack(columns, -1)
+    valid = (response >= -1) & (response < count) & ~jnp.isnan(elapsed)
+    return jnp.stack([jnp.where(valid, column, jnp.nan) for column in columns], -1)

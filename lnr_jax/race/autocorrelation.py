@@ -48,7 +48,8 @@ def _typical_log_time(parameters: TrialParameters) -> Float[Array, "#width #tile
 
 def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[dict[str, Any]]:
     """A row for each lag. Each draw centres the data and its own replicate alike, so fitting favours neither."""
-    assert race.series is not None
+    assert race.series is not None and race.trials.deadline is not None
+    log_deadline = np.log(race.trials.deadline)
     person, log_rt, correlate = race.trials.person.codes, np.log(race.trials.rt), _Autocorrelation(race.series)
     by_person, counts = pd.Series(log_rt).groupby(person), np.bincount(person)
     low, high = (by_person.transform("quantile", share).to_numpy() for share in (_CLIPPED, 1 - _CLIPPED))
@@ -66,8 +67,8 @@ def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[
     def compare(number: int) -> list[np.ndarray]:
         parameters, rho, typical = compiled(sites_of(number), arrays)
         rt, _ = draw_trials(race, parameters, rho, np.random.default_rng([seed, number]))
-        typical = race.tiles.unpack(typical).clip(low, high)
-        residuals = ((x.clip(low, high) - typical) / spread for x in (log_rt, np.log(rt)))
+        typical = np.minimum(race.tiles.unpack(typical), log_deadline).clip(low, high)
+        residuals = ((x.clip(low, high) - typical) / spread for x in (log_rt, np.minimum(np.log(rt), log_deadline)))
         return [correlate(x - (np.bincount(person, x) / counts)[person]) for x in residuals]
 
     with start_runtime(chains) as runtime:

@@ -53,7 +53,7 @@ class RaceModel:
         self, table: Table, data: Data, options: Race, precision: str = "mixed", *, observed: bool = True
     ) -> None:
         """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
-        self.trials = trials = read_trials(table, data, options)
+        self.trials = trials = read_trials(table, data, options, observed=observed)
         self.options = options = with_default_formulas(options, trials)
         self.series = read_series(table, data, trials.person)
         if options.ar1 and self.series is None:
@@ -71,7 +71,8 @@ class RaceModel:
         constants = {name: predictor.constants for name, predictor in self.predictors.items()}
         if options.ar1:
             constants["rho"] = book.prior("rho", "uniform(-1, 1)", [""], (), -1, 1)
-        book.refuse_unused(unless=["shift"] * ("shift" not in self.predictors) + ["rho"] * (not options.ar1))
+        self.switched_off = [name for name in ("shift", "rho") if name not in constants]
+        book.refuse_unused(unless=self.switched_off)
         self.scores = find_scores(self.predictors["mu"], variables)
         if options.contaminants and book.resolved.get("shift") == "flat":
             message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
@@ -119,7 +120,9 @@ class RaceModel:
             times = prior.base()
             inside = prior.distribution().support(rt)
             answered = jnp.where(inside, times.log_prob(rt), -jnp.inf) - np.log(len(self.trials.accumulators))
-            return jnp.where(late, jnp.log1p(-times.cdf(rt)), answered) if late.any() else answered
+            if not late.any():
+                return answered
+            return jnp.where(late, jnp.log1p(-times.cdf(jnp.clip(rt, prior.low, prior.high))), answered)
 
         with jax.enable_x64(True):
             return np.asarray(evaluate(prior, rt))
@@ -169,12 +172,13 @@ class RaceModel:
 
     def audit(self) -> list[str]:
         trials, counts = self.trials, np.bincount(self.trials.person.codes)
+        deadlines = trials.rt[trials.response < 0]
         late, *chosen = np.bincount(trials.response + 1, minlength=len(trials.accumulators) + 1)
         return [
             f"People ({trials.person.name}): {len(counts):,}, with {counts.min():,} to {counts.max():,} trials each",
             f"Responses: {listing(f'{name} {n:,}' for name, n in zip(trials.accumulators, chosen, strict=True))}",
             f"Times: {trials.rt.min():.3f} to {trials.rt.max():.3f} s, median {np.median(trials.rt):.3f} s",
-            *[f"Time-outs: {late:,}"] * bool(late),
+            *([f"Time-outs: {late:,}, at {deadlines.min():g} to {deadlines.max():g} s"] if late else []),
             *([self.series.audit()] if self.series else []),
             *(f"Predictor {name}: {coding}" for name, coding in self.coding.items()),
         ]

@@ -1,5 +1,6 @@
 """Trials in the order in which they were run, with the gaps and restarts between them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +9,9 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy.linalg.lapack import dtbtrs
 
+from lnr_jax.data.expressions import evaluate
 from lnr_jax.data.options import Data
+from lnr_jax.data.syntax import parse
 from lnr_jax.data.table import Factor, Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame
@@ -43,11 +46,16 @@ class Series:
         return residuals
 
 
-def _first_numbers(table: Table, order: str, columns: list[str]) -> Float[np.ndarray, " trials"]:
-    """Where each row's series begins. Rows that were left out count: their trials took place."""
-    whole = replace(table, frame=pd.concat([table.frame, *table.dropped]))
-    series = combine([whole.texts(column)[0] for column in columns])
-    return pd.Series(np.ceil(whole.numbers_or_nan(order))).groupby(series).transform("min").to_numpy()[: len(table)]
+def _trials_before(table: Table, options: Data, person: Factor) -> Float[np.ndarray, " trials"]:
+    """How far each row is into its series. Rows that were left out count: their trials took place."""
+    frames = [frame.loc[:, ~frame.columns.duplicated()] for frame in (table.frame, *table.dropped)]
+    whole = replace(table, frame=pd.concat(frames))
+    for name, expression in options.derive.items():
+        with suppress(InputError):  # a row may have been left out for lacking what this needs
+            whole.frame[name] = evaluate(parse(expression), whole, strict=True)
+    series = combine([whole.texts(column)[0] for column in (person.name, *options.block)])
+    numbers = pd.Series(np.ceil(whole.numbers_or_nan(options.order or "")))
+    return (numbers - numbers.groupby(series).transform("min")).to_numpy()[: len(table)]
 
 
 def read_series(table: Table, options: Data, person: Factor) -> Series | None:
@@ -65,8 +73,7 @@ def read_series(table: Table, options: Data, person: Factor) -> Series | None:
         table.refuse(options.order, repeated, "is the number of an earlier trial of the same person", advice)
         trial = np.lexsort([numbers, series])
         linked = np.diff(series[trial], prepend=-1) == 0
-        first = _first_numbers(table, options.order, [person.name, *options.block])
-        steps = np.where(linked, np.diff(numbers[trial], prepend=0), (numbers - first)[trial] + 1)
+        steps = np.where(linked, np.diff(numbers[trial], prepend=0), _trials_before(table, options, person)[trial] + 1)
         if not (linked & (steps == 1)).any():
             raise InputError(f"no two trials are consecutive in column {options.order!r}. {remedy}")
     return Series(trial, np.minimum(steps, _FORGOTTEN).astype(int), linked)

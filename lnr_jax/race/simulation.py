@@ -9,15 +9,16 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.data.expressions import exclude_and_derive
-from lnr_jax.data.options import Data, Simulation
+from lnr_jax.data.options import SECONDS, Data, Simulation
 from lnr_jax.data.table import Table, option_label
-from lnr_jax.errors import InputError, blame
+from lnr_jax.errors import InputError
 from lnr_jax.inference.runtime import full_precision
 from lnr_jax.inference.summary import row_names
+from lnr_jax.race.deadlines import timed_out
 from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.model import RaceModel
 from lnr_jax.race.options import Race
-from lnr_jax.race.trials import SECONDS, deadlines, positions, stimulus_column, timed_out
+from lnr_jax.race.trials import positions, read_person, stimulus_column
 from lnr_jax.regression.priors import Prior
 from lnr_jax.regression.simulation import design_table, draw_sites
 
@@ -25,14 +26,15 @@ _CHUNK = 2**14  # contaminants are drawn in whole chunks, so that replicates sha
 _PLACEHOLDER_RT = 0.7  # seconds; default priors scale with it when the design has no times
 
 
-def _with_placeholders(table: Table, options: Data, rng: np.random.Generator) -> Table:
+def _with_placeholders(table: Table, options: Data, model: Race, rng: np.random.Generator) -> Table:
     """A bare design gets times, responses and a random order, so that it is read and checked as data are."""
     columns: dict[str, object] = {}
     if not table.find(options.rt):
         columns[options.rt] = _PLACEHOLDER_RT / SECONDS[options.time_unit]
     if options.order and not table.find(options.order):
-        with blame("data", "order"):
-            series = [table.texts(column)[0] for column in (options.person or "person", *options.block)]
+        derived = (options.person or "person") in options.derive  # as for the data of one person
+        series = [np.zeros(len(table)) if derived else read_person(table, options, model).codes]
+        series += [table.texts(column)[0] for column in options.block if table.find(column)]
         columns[options.order] = pd.Series(rng.random(len(table))).groupby(series).rank().to_numpy(int)
     if options.accuracy and not table.find(options.accuracy):
         columns[options.accuracy] = 1
@@ -66,11 +68,11 @@ def draw_trials(
     return rt, response
 
 
-def _censor(table: Table, options: Data, rt: Float[np.ndarray, " trials"]) -> None:
+def _censor(table: Table, options: Data, rt: Float[np.ndarray, " trials"], limit: np.ndarray | None) -> None:
     """Blank the response of each trial that is too slow, and put the deadline for its time."""
-    if options.deadline is None:
-        raise InputError("simulating time-outs needs data.deadline.", ("data", "timeout"))
-    late = rt > (limit := deadlines(table, options))
+    if limit is None:
+        raise InputError("simulating time-outs needs every trial's deadline.", ("data", "deadline"))
+    late = rt > limit
     table.frame.loc[late, table.find(options.rt)] = limit[late] / SECONDS[options.time_unit]
     answer = table.find(options.accuracy or options.response)
     table.frame[answer] = table.frame[answer].astype(object).mask(late)
@@ -81,14 +83,17 @@ def _censor(table: Table, options: Data, rt: Float[np.ndarray, " trials"]) -> No
 def simulate_trials(design: Table | None, options: Data, model: Race, seed: int) -> tuple[pd.DataFrame, pd.Series]:
     """The design's rows with new times and responses, and the true values."""
     simulation, rng = options.simulate or Simulation(), np.random.default_rng(seed)
-    table = _with_placeholders(design_table(simulation) if design is None else design, options, rng)
+    table = _with_placeholders(design_table(simulation) if design is None else design, options, model, rng)
     exclude_and_derive(table, options if design is not None else options.model_copy(update={"exclude": []}))
     race = RaceModel(table, options, model, "float64", observed=False)
     with full_precision():
-        key = jax.random.key(seed)
-        sites, (parameters, rho) = draw_sites(
-            race.trial_parameters, race.arrays, simulation.parameters, race.ranges, key
+        key, given = (
+            jax.random.key(seed),
+            {k: v for k, v in simulation.parameters.items() if k not in race.switched_off},
         )
+        sites, (parameters, rho) = draw_sites(race.trial_parameters, race.arrays, given, race.ranges, key)
+        if rho is not None and abs(rho) >= 1:
+            raise InputError("it must lie strictly between -1 and 1.", ("data", "simulate", "parameters", "rho"))
         rt, response = draw_trials(race, parameters, rho, rng)
     frame, accumulators = table.frame, np.array(race.trials.accumulators)
     frame[table.find(options.rt)] = np.ceil(rt / SECONDS[options.time_unit] * 1e6) / 1e6
@@ -98,7 +103,7 @@ def simulate_trials(design: Table | None, options: Data, model: Race, seed: int)
         correct = positions(table, race.trials.stimulus, list(accumulators)) if race.trials.stimulus else 0
         frame[table.find(options.accuracy)] = (response == correct).astype(int)
     if options.timeout:
-        _censor(table, options, rt)
+        _censor(table, options, rt, race.trials.deadline)
     frame = frame.drop(columns=list(options.derive)).reset_index(drop=True)
     reported = race.report({name: value[None, None] for name, value in sites.items()}).values()
     truth = {name: value for x in reported for name, value in zip(row_names(x), x.values.ravel(), strict=True)}

@@ -7,7 +7,7 @@ import xarray as xr
 from jaxtyping import Float
 from scipy import sparse
 
-from lnr_jax.data.design import Axis, Covariate, Slot, as_matrix
+from lnr_jax.data.design import Axis, Covariate, Slot, Term, as_matrix, row_shape
 from lnr_jax.data.formula import Atom
 from lnr_jax.data.table import Factor
 from lnr_jax.data.tiles import combine
@@ -16,6 +16,8 @@ from lnr_jax.inference.model import SiteDraws
 from lnr_jax.race.trials import RaceVariables
 from lnr_jax.regression.linear import Linear
 from lnr_jax.regression.parameter import Predictor, labelled
+
+_ONE = Slot(np.zeros((1, 1), int), np.ones((1, 1)))
 
 
 class Scores:
@@ -47,18 +49,20 @@ class Scores:
 
 
 def find_scores(mu: Predictor, variables: RaceVariables) -> Scores | None:
-    """A model is one of a test if mu uses the item column, and the data say which option is correct."""
+    """A model is one of a test if mu lets the options differ by item, and the data say which is correct."""
     assert isinstance(mu, Linear)
     named, table = variables.options.item, variables.table
-    terms = [*mu.fixed.values(), *(term for group in mu.groups for term in group.terms)]
-    used = {v.name for term in terms for v in term.variables if isinstance(v, Factor)}
-    used |= {factor.name for group in mu.groups for factor in group.factors}
+    # What moves all options alike, such as (1 | item), cancels in a difficulty.
+    terms: list[tuple[Term, list[Factor]]] = [(term, []) for term in mu.fixed.values()]
+    terms += [(term, group.factors) for group in mu.groups for term in group.terms]
+    contrasting = [[*term.variables, *by] for term, by in terms if row_shape([*term.slots, _ONE])[0] > 1]
+    used = {v.name for variables in contrasting for v in variables if isinstance(v, Factor)}
     with blame("data", "item"):
         column = str(table.column(named).name) if named else named is None and table.find("item")
         if not named and not (column in used and "match" in variables.special):
             return None
         if column not in used:
-            raise InputError(f"mu has no term in the factor {column}, so all items would be equally difficult.")
+            raise InputError(f"all items are equally difficult unless mu has a term such as (match | {column}).")
         correct = variables.resolve(Atom("match", ast.Name("match")))
     assert isinstance(correct, Covariate)
     return Scores(mu, variables.person, table.factor(str(column)), correct.values) if len(correct.values) > 1 else None

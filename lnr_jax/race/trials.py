@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from lnr_jax.data.design import Covariate, Variables
-from lnr_jax.data.expressions import evaluate, holds
 from lnr_jax.data.formula import Atom, parse_formula
-from lnr_jax.data.options import Data
-from lnr_jax.data.syntax import parse
+from lnr_jax.data.options import SECONDS, Data
 from lnr_jax.data.table import Factor, Table, option_label, quoted
 from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.race.deadlines import check_deadlines, read_deadlines, reads_rt, timed_out
 from lnr_jax.race.options import Race
 
-SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 MAX_ACCUMULATORS = 32
 _PLAUSIBLE_MEDIAN = (0.03, 150.0)  # seconds
-_DEADLINE_RATIO = 50
 _RARE = 0.01
 _NO_RESPONSE = ("na", "nan", "n/a", "none", "null", "timeout", "miss")
 _PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
@@ -33,6 +30,7 @@ class Trials:
     accumulators: list[str]
     person: Factor
     stimulus: str | None  # the column
+    deadline: Float[np.ndarray, " trials"] | None  # seconds, or inf; None if it is known only for the time-outs
 
 
 @dataclass
@@ -82,7 +80,7 @@ def stimulus_column(table: Table, options: Data) -> str | None:
         return str(table.column(options.stimulus).name) if options.stimulus else table.find("stimulus")
 
 
-def _person(table: Table, options: Data, model: Race) -> Factor:
+def read_person(table: Table, options: Data, model: Race) -> Factor:
     name = options.person or table.find("person")
     if name is None:
         groupings = set()
@@ -105,7 +103,11 @@ def _person(table: Table, options: Data, model: Race) -> Factor:
 
 def _times(table: Table, options: Data) -> Float[np.ndarray, " trials"]:
     with blame("data", "rt"):
-        given = table.numbers(options.rt)
+        table.refuse(
+            options.rt, ~np.isfinite(given := table.numbers_or_nan(options.rt)), "is not a finite number",
+            f"Set data.decimal if it uses another decimal mark. Give 'not finite({quoted(options.rt)})' as "
+            "data.timeout if such trials ran out of time, and otherwise add it to data.exclude.",
+        )  # fmt: skip
         remedy = f"Add '{quoted(options.rt)} <= 0' to data.exclude."
         table.refuse(options.rt, given <= 0, "is not a possible response time", remedy)
     median, (low, high) = np.median(given), _PLAUSIBLE_MEDIAN
@@ -133,7 +135,7 @@ def _choices(table: Table, options: Data, stimulus: str | None) -> tuple[list[st
     if declared is None:
         keys = set(table.texts(stimulus, option_label)[1]) if stimulus else set()
         rare = np.bincount(response.codes) < _RARE * len(table)
-        stray = ~np.isin(accumulators, list(keys)) if len(keys) > 1 and keys <= set(accumulators) else rare
+        stray = np.array([x not in keys for x in accumulators]) if len(keys) > 1 and keys <= set(accumulators) else rare
         stray = (stray & (len(accumulators) > 2)) | [x.lower() in _NO_RESPONSE and x not in keys for x in accumulators]
         if stray.any():
             first = accumulators[response.codes[stray[response.codes]][0]]
@@ -166,46 +168,28 @@ def _from_accuracy(table: Table, options: Data, stimulus: str | None) -> tuple[l
     return accumulators, key ^ error
 
 
-def timed_out(table: Table, options: Data) -> Bool[np.ndarray, " trials"]:
-    if options.timeout is None:
-        if options.deadline is not None:
-            raise InputError("say which rows ran out of time in data.timeout.", ("data", "deadline"))
-        return np.zeros(len(table), bool)
-    with blame("data", "timeout"):
-        if (rows := holds(parse(options.timeout), table)).all():
-            raise InputError("it holds on every row, which leaves no responses.")
-    return rows
+def _answers(table: Table, options: Data, stimulus: str | None) -> tuple[list[str], Int[np.ndarray, " trials"]]:
+    with blame("data", "accuracy" if options.accuracy else "response"):
+        accumulators, response = (_from_accuracy if options.accuracy else _choices)(table, options, stimulus)
+        if len(accumulators) > MAX_ACCUMULATORS:
+            raise InputError(f"there are {len(accumulators)} response options; the limit is {MAX_ACCUMULATORS}.")
+    return accumulators, response
 
 
-def deadlines(table: Table, options: Data) -> Float[np.ndarray, " trials"]:
-    """In seconds."""
-    with blame("data", "deadline"):
-        given = evaluate(parse(options.deadline), table) if options.deadline else table.numbers_or_nan(options.rt)
-        remedy = "Give a positive time, in the unit of the response times, in data.deadline."
-        table.refuse(options.rt, ~((given > 0) & (given < np.inf)), "belongs to a time-out with no deadline", remedy)
-    return (given * SECONDS[options.time_unit]).round(9)
-
-
-def read_trials(table: Table, options: Data, model: Race) -> Trials:
+def read_trials(table: Table, options: Data, model: Race, *, observed: bool = True) -> Trials:
+    """Unless the times are `observed`, they are placeholders, and deadlines are not checked against them."""
     late = timed_out(table, options)
     answered = replace(table, frame=table.frame[~late])
     rt, response = np.empty(len(table)), np.full(len(table), -1)
-    rt[~late], person, stimulus = (
-        _times(answered, options),
-        _person(table, options, model),
-        stimulus_column(table, options),
-    )
-    if late.any():
-        rt[late] = deadlines(replace(table, frame=table.frame[late]), options)
-        typical, deadline = np.median(rt[~late]), np.median(rt[late])
-        if not 1 / _DEADLINE_RATIO < deadline / typical < _DEADLINE_RATIO:
-            message = f"the deadline, {deadline:g} s, is far from the median time, {typical:g} s. Check its unit."
-            raise InputError(message, ("data", "deadline"))
-    with blame("data", "accuracy" if options.accuracy else "response"):
-        accumulators, response[~late] = (_from_accuracy if options.accuracy else _choices)(answered, options, stimulus)
-        if len(accumulators) > MAX_ACCUMULATORS:
-            raise InputError(f"there are {len(accumulators)} response options; the limit is {MAX_ACCUMULATORS}.")
-    return Trials(rt, response, accumulators, person, stimulus)
+    rt[~late] = _times(answered, options)
+    person, stimulus = read_person(table, options, model), stimulus_column(table, options)
+    accumulators, response[~late] = _answers(answered, options, stimulus)
+    deadline = read_deadlines(table, options, late)
+    if observed and options.timeout:
+        check_deadlines(deadline, late, rt[~late])
+    known = not np.isnan(deadline).any() and not reads_rt(options.deadline, table, options)
+    rt[late] = deadline[late]
+    return Trials(rt, response, accumulators, person, stimulus, deadline if known else None)
 
 
 def race_variables(table: Table, trials: Trials, options: Data, model: Race) -> RaceVariables:

@@ -91,7 +91,9 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
         record["conjugate"] = model.sweep.draws
         progress.say(f"Conjugate steps: {listing(model.sweep.draws) or 'none'}")
     outcome = run_engine(model, config.inference, progress)
-    if race.series:
+    if race.series and race.trials.deadline is None:
+        progress.say("The autocorrelation is not checked, since that needs the deadlines of the answered trials too.")
+    elif race.series:
         with progress.phase("predictive"):
             record["autocorrelation"] = check_autocorrelation(race, outcome.sites, config.inference.seed)
     return _finish(outcome, progress, race.groupings, record)
