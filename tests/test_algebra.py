@@ -58,7 +58,7 @@ def test_solve_lower_matches_lapack(x64):
 @pytest.mark.parametrize("partition", PARTITIONS)
 def test_inverse_root_whitens_a_precision(partition):
     half, precision = random_precision(partition)
-    root = dense(half.inverse_root(floor=1e-9))
+    root = dense(half.inverse_root(floor=1e-9)[0])
     np.testing.assert_allclose(root.T @ precision @ root, np.eye(partition.size), atol=1e-10)
 
 

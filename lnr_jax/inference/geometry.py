@@ -24,6 +24,10 @@ _FIRST_STEP = 0.05
 _MODE_ROUNDS = 20
 _LATENT_ROUNDS = 4  # redrawn latents keep moving the mode, so the gain never vanishes
 _LOOSE_PROBES = 4
+_PASSES = 10
+# A curvature is raised to its floor, so one pass widens a direction by at most 1 / sqrt(floor).
+_MODE_FLOOR, _FLOOR = 0.02, 0.25
+_IMPOSSIBLE = -100.0  # inside the posterior's bulk, only a difference over too long a step gives this curvature
 
 
 class Geometry(NamedTuple):
@@ -80,8 +84,8 @@ def translate(target: Target, position: Position, old: StandIns, new: StandIns) 
     return _reach(target, position, effects, new)
 
 
-def _correction(target: Target, geometry: Geometry, position: Position, floor: float) -> Arrow:
-    """What the curvature at `position` does to the root. No direction widens by more than 1 / sqrt(floor)."""
+def _curvature(target: Target, geometry: Geometry, position: Position) -> Arrow:
+    """In whitened coordinates."""
     stand_ins, root = geometry
     partition = target.partition
     shared, loose, people, block = partition
@@ -102,26 +106,56 @@ def _correction(target: Target, geometry: Geometry, position: Position, floor: f
     ]
     border, diagonal, blocks = partition.split(np.array(target.runtime.map(response, directions)))
     loose_curvature = (diagonal[shared + block :] * signs).sum(0) / _LOOSE_PROBES
-    curvature = Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block].swapaxes(0, 1))
-    return curvature.inverse_root(floor)
+    return Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block].swapaxes(0, 1))
 
 
-def refresh(
-    target: Target, geometry: Geometry, position: Position, floor: float = 0.25, passes: int = 6
-) -> tuple[Position, Geometry]:
-    """A geometry fitted at `position`, and that position in it.
-
-    Many non-Gaussian people can leave a shared direction far too narrow, so it is corrected until none widens much.
-    """
+def _restand(target: Target, geometry: Geometry, position: Position) -> tuple[Position, Geometry]:
+    """The same root with stand-ins fitted at `position`, and that position under them."""
     target.settle_latents(position, geometry.stand_ins)
-    stand_ins, root = _fit_stand_ins(target, position, geometry.stand_ins), geometry.root
-    position = translate(target, position, geometry.stand_ins, stand_ins)
-    for _ in range(passes):
-        correction = _correction(target, Geometry(stand_ins, root), position, floor)
+    stand_ins = _fit_stand_ins(target, position, geometry.stand_ins)
+    return translate(target, position, geometry.stand_ins, stand_ins), Geometry(stand_ins, geometry.root)
+
+
+def refresh(target: Target, geometry: Geometry, position: Position) -> tuple[Position, Geometry]:
+    """A geometry fitted at `position`, in the bulk of the posterior, and that position in it.
+
+    Many non-Gaussian people can leave a shared direction far too narrow, and a variance's long tail can make one so
+    wide that its differences mean nothing. Either gets further passes.
+    """
+    (position, (stand_ins, root)), overshot = _restand(target, geometry, position), False
+    halved = np.where(np.arange(len(position)) < target.partition.shared, 0.5, 1.0)
+    for _ in range(_PASSES):
+        correction, values = _curvature(target, Geometry(stand_ins, root), position).inverse_root(_FLOOR)
+        if (values < _IMPOSSIBLE).any():
+            root, overshot = root.compose(Arrow.diagonal(target.partition, halved)), True
+            continue
         root = root.compose(correction)
-        if np.linalg.eigvalsh(correction.shared).max(initial=0) < 0.99 * floor**-0.5:
+        if overshot or (np.abs(values) > _FLOOR / 4).all():
             break
     return position, Geometry(stand_ins, root)
+
+
+def rescale(
+    geometry: Geometry, whitened: Float[np.ndarray, "chain draw size"], gradients: Float[np.ndarray, "chain draw size"]
+) -> Geometry:
+    """Widen the coordinates that curvature misjudges, such as a variance with a long tail.
+
+    For a Gaussian coordinate, position and gradient are perfectly correlated and the ratio of their spreads
+    gives its scale without sampling error. The weaker the correlation, the nearer this gets to the plain sd.
+    """
+    partition = geometry.root.partition
+    position, gradient = ((x - x.mean((0, 1))).reshape(-1, partition.size) for x in (whitened, gradients))
+    # One misjudged direction would otherwise widen every shared coordinate that has a part in it.
+    shared = partition.shared
+    axes = np.linalg.svd(position[:, :shared], False)[2] if 0 < 4 * shared <= len(position) else np.eye(shared)
+    for x in (position, gradient):
+        x[:, :shared] = x[:, :shared] @ axes.T
+    spread, steepness = position.std(0), gradient.std(0)
+    if not (spread * steepness > 0).all():
+        return geometry
+    correlation = np.clip(-(position * gradient).mean(0) / (spread * steepness), 0.25, 1)
+    scale = Arrow.diagonal(partition, np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4))
+    return geometry._replace(root=geometry.root.compose(scale._replace(shared=scale.shared @ axes)))
 
 
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
@@ -153,7 +187,9 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
     for done in range(_MODE_ROUNDS if target.model.latents is None else _LATENT_ROUNDS):
-        position, geometry = refresh(target, geometry, position, floor=0.02, passes=1)
+        position, geometry = _restand(target, geometry, position)
+        correction, _ = _curvature(target, geometry, position).inverse_root(_MODE_FLOOR)
+        geometry = geometry._replace(root=geometry.root.compose(correction))
         position, gain = _climb(target, geometry, position)
         if done and gain < 1:
             break

@@ -8,7 +8,7 @@ from blackjax.mcmc.hmc import HMCState
 from scipy.special import ndtri
 
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
-from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, translate
+from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, rescale, translate
 from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, leaps_of
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
@@ -21,6 +21,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_STEPS = 128
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
+_MUCH = 3.0
 
 
 class WhitenedSampler:
@@ -96,30 +97,23 @@ class WhitenedSampler:
         ratio = math.sqrt(ndtri(self._options.target_accept / 2) / ndtri(rate / 2))
         self._step_size = min(1.5, self._step_size * float(np.clip(ratio, 0.3, 1.5)) ** gain)
 
+    def _move_to(self, new: Geometry, history: History) -> None:
+        target, old = self._target, self.geometry.stand_ins
+        lasts = list(history.positions[:, -1])
+        self.place(new, lasts if new.stand_ins is old else [translate(target, x, old, new.stand_ins) for x in lasts])
+
     def _refresh(self, history: History) -> None:
-        target, old = self._target, self.geometry
-        _, new = refresh(target, old, history.positions.mean((0, 1)))
-        self.place(new, [translate(target, last, old.stand_ins, new.stand_ins) for last in history.positions[:, -1]])
+        self._first = self.geometry, self._step_size, history.whitened
+        self._move_to(refresh(self._target, self.geometry, history.positions.mean((0, 1)))[1], history)
 
     def _rescale(self, history: History) -> None:
-        """Widen the coordinates that curvature misjudges, such as a variance with a long tail.
-
-        For a Gaussian coordinate, position and gradient are perfectly correlated and the ratio of their spreads
-        gives its scale without sampling error. The weaker the correlation, the nearer this gets to the plain sd.
-        """
-        partition = self._target.partition
-        shared, states = partition.shared, (history.whitened.position, history.whitened.logdensity_grad)
-        position, gradient = ((x - x.mean((0, 1))).reshape(-1, partition.size) for x in states)
-        # One misjudged direction would otherwise widen every shared coordinate that has a part in it.
-        axes = np.linalg.svd(position[:, :shared], False)[2] if 0 < 4 * shared <= len(position) else np.eye(shared)
-        for x in (position, gradient):
-            x[:, :shared] = x[:, :shared] @ axes.T
-        spread, steepness = position.std(0), gradient.std(0)
-        if (spread * steepness > 0).all():
-            correlation = np.clip(-(position * gradient).mean(0) / (spread * steepness), 0.25, 1)
-            scale = Arrow.diagonal(partition, np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4))
-            root = self.geometry.root.compose(scale._replace(shared=scale.shared @ axes))
-            self.place(self.geometry._replace(root=root), list(history.positions[:, -1]))
+        """A refresh rests on one point. If that misled it, and the mode's geometry was serving, go back to that."""
+        geometry, states = self.geometry, history.whitened
+        first, step_size, first_states = self._first
+        spreads = first_states.position[..., : self._target.partition.shared].std((0, 1))
+        if self._step_size < step_size / _MUCH and (spreads < _MUCH).all():
+            geometry, self._step_size, states = first, step_size, first_states
+        self._move_to(rescale(geometry, states.position, states.logdensity_grad), history)
 
     def _settle(self, history: History) -> None:
         self.adjust(_GOOD_EFFICIENCY, history.stats.diverging.any())

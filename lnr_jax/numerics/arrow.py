@@ -82,13 +82,16 @@ class Arrow(NamedTuple):
         coupling = np.tensordot(inner.shared, self.coupling, 1) + _through(inner.coupling, self.blocks)
         return type(self)(inner.shared @ self.shared, inner.loose * self.loose, coupling, inner.blocks @ self.blocks)
 
-    def inverse_root(self, floor: float) -> Self:
-        """A root R with R @ R.T the inverse of this symmetric matrix, whose eigenvalues are kept above `floor`."""
-        blocks = _inverse_root(self.blocks, floor)
+    def inverse_root(self, floor: float) -> tuple[Self, Float[np.ndarray, " shared"]]:
+        """A root R with R @ R.T the inverse of this symmetric matrix, whose eigenvalues are kept above `floor`.
+
+        The Schur complement's own eigenvalues come with it.
+        """
+        blocks, _ = _inverse_root(self.blocks, floor)
         half = _through(self.coupling, blocks)
-        shared = _inverse_root(self.shared - np.tensordot(half, half, ((1, 2), (1, 2))), floor)
+        shared, values = _inverse_root(self.shared - np.tensordot(half, half, ((1, 2), (1, 2))), floor)
         coupling = -np.tensordot(shared, _through(half, blocks), 1)
-        return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks)
+        return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks), values
 
 
 def _through(
@@ -97,7 +100,7 @@ def _through(
     return (coupling.swapaxes(0, 1) @ blocks).swapaxes(0, 1)
 
 
-def _inverse_root(matrix: Float[np.ndarray, "*batch n n"], floor: float) -> Float[np.ndarray, "*batch n n"]:
-    """The symmetric root, which turns the axes least. Negative curvature counts by its size."""
+def _inverse_root(matrix: Float[np.ndarray, "*batch n n"], floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The symmetric root, which turns the axes least, and the eigenvalues. Negative curvature counts by its size."""
     values, vectors = np.linalg.eigh((matrix + matrix.mT) / 2)
-    return (vectors / np.sqrt(np.maximum(np.abs(values), floor))[..., None, :]) @ vectors.mT
+    return (vectors / np.sqrt(np.maximum(np.abs(values), floor))[..., None, :]) @ vectors.mT, values
