@@ -25,8 +25,8 @@ PEER_SETTINGS = {
     ("race-irt", "stan"): (4, 1000, 1000),
     ("race-lexical", "numpyro"): (2, 500, 1000),
     ("race-lexical", "stan"): (1, 300, 500),
-    ("race-lexical-ar", "plain-gibbs"): (2, 1000, 50_000),
-    ("race-lexical-ar-strong", "plain-gibbs"): (2, 1000, 50_000),
+    ("race-lexical-ar", "plain-gibbs"): (2, 1000, 15_000),
+    ("race-lexical-ar-strong", "plain-gibbs"): (2, 1000, 15_000),
 }
 
 
