@@ -21,11 +21,13 @@ def test_the_inverse_and_its_slope_match_mpmath(x64, dtype):
     z, slope = jax.jit(jax.vmap(jax.value_and_grad(inverse_log_survival)))(log_p)
     assert z.dtype == slope.dtype == dtype
     eps = np.finfo(dtype).eps
+    # In float64 a Newton step passes on the error of log_survival, which is held to 64.
+    allowed = eps * (8 if dtype is np.float32 else 64)
     with mpmath.workdps(80):
         for wanted, found, found_slope in zip(log_p.tolist(), z.tolist(), slope.tolist(), strict=True):
             mills = mpmath.ncdf(-found) / mpmath.npdf(found)
             newton_step = (mpmath.log(mpmath.ncdf(-found)) - wanted) * mills
-            assert abs(newton_step) < 64 * eps * max(1, abs(found))  # what log_survival itself is held to
+            assert abs(newton_step) < allowed * max(1, abs(found))
             assert abs(found_slope / mills + 1) < eps * (64 + min(found, 0) ** 2)
 
 
