@@ -1,4 +1,5 @@
 from . import race as race
+from . import thresholds as thresholds
 from .data.options import Data as Data
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
@@ -12,4 +13,7 @@ from .results.storage import load as load
 from .run.api import fit as fit
 from .run.api import fit_config as fit_config
 from .run.api import fit_numpyro as fit_numpyro
+from .run.api import score as score
 from .run.api import simulate as simulate
+from .thresholds.distribution import ScaledThreshold as ScaledThreshold
+from .thresholds.options import Thresholds as Thresholds

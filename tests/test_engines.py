@@ -13,8 +13,9 @@ import lnr_jax
 from lnr_jax.inference import sites
 from lnr_jax.inference.effects import StandIn, transport
 from lnr_jax.inference.engines import run_engine
-from lnr_jax.inference.model import Model, factor_by_person
+from lnr_jax.inference.model import Model
 from lnr_jax.inference.progress import Progress
+from lnr_jax.inference.sites import factor_by_person
 
 # Half of the people are measured well and half hardly at all, so neither centring nor non-centring suits.
 ERRORS = np.tile([0.05, 3.0], 6)

@@ -23,7 +23,6 @@ _ARITHMETIC: dict[type, Callable] = {
 }  # fmt: skip
 _FUNCTIONS: dict[str, Callable] = {
     "log": np.log, "log10": np.log10, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs, "finite": np.isfinite,
-    "center": lambda x: x - np.nanmean(x), "scale": lambda x: (x - np.nanmean(x)) / np.nanstd(x, ddof=1),
     "I": lambda x: x,
 }  # fmt: skip
 
@@ -81,9 +80,14 @@ def _value(node: ast.expr, table: Table) -> Any:
             return reduce(np.logical_and, (_compare(*pair, table) for pair in pairs))
         case ast.Call(ast.Name("missing"), [ast.Name() as column], []):
             return _labels(column, table) == ""
+        case ast.Call(ast.Name("center" | "scale" as function), [argument], []):
+            values, text = evaluate(argument, table), ast.unparse(argument)
+            moments = table.fitted_moments.get(text) or [float(np.nanmean(values)), float(np.nanstd(values, ddof=1))]
+            mean, sd = table.moments[text] = moments
+            return (values - mean) / (sd if function == "scale" else 1)
         case ast.Call(ast.Name(function), [argument], []) if function in _FUNCTIONS:
             return _FUNCTIONS[function](evaluate(argument, table))
-        case ast.Call(ast.Name(function)) if function not in (known := [*_FUNCTIONS, "missing"]):
+        case ast.Call(ast.Name(function)) if function not in (known := [*_FUNCTIONS, "center", "scale", "missing"]):
             raise InputError(f"there is no function {function!r}. {nearest(function, known)}")
     raise InputError(
         f"{ast.unparse(node)!r} is not allowed here. Use columns, numbers, arithmetic, comparisons, and, or, not."

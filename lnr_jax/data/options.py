@@ -9,7 +9,16 @@ from lnr_jax.options import Options, Text
 
 SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 
-Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
+Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
+
+# Every family reads the first group, and one of the others.
+COMMON_OPTIONS = ("file", "separator", "decimal", "encoding", "person", "factors", "exclude", "derive", "simulate")
+TRIAL_OPTIONS = (
+    "rt", "time_unit", "response", "accuracy", "stimulus", "item", "order", "block", "timeout", "deadline",
+    "accumulators", "per_option",
+)  # fmt: skip
+RATING_OPTIONS = ("item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse")
 
 
 class Nested(Options):
@@ -46,19 +55,20 @@ class Data(Options):
     encoding: str = "utf-8"
     """The file's text encoding."""
     person: Text | None = None
-    """The column that names the person. Default: `person`, or else the formulas' only grouping."""
+    """The column that names the person. Default: `person`, or else a race's only grouping, or a wide table's rows."""
     rt: Text = "rt"
     """The column of response times."""
     time_unit: Literal["s", "ms", "min"] = "s"
     """The unit of that column. Priors and results are always in seconds."""
     response: Text = "response"
-    """The column of chosen options."""
+    """The column of chosen options, or of the ratings in a long table."""
     accuracy: Text | None = None
     """A column of 1 (correct) and 0 (error), read instead of `response`."""
     stimulus: Literal[False] | Text | None = None
     """The column of correct options, for `match`. Default: `stimulus`, if there is one; `false` for none."""
     item: Literal[False] | Text | None = None
-    """The column of items, for `ability` and `difficulty`. Default: `item`, if `mu` is a test's; `false` for none."""
+    """The column of items. For ratings, it makes the table a long one. For a race's `ability` and `difficulty` the
+    default is `item`, if `mu` is a test's; `false` for none."""
     order: Text | None = None
     """The column that counts each person's trials. A number that is skipped, or excluded, leaves a gap."""
     block: Texts = []
@@ -71,6 +81,18 @@ class Data(Options):
     """The response options, in order. Default: those in the data, sorted."""
     per_option: dict[Text, dict[Text, Text]] = {}
     """Covariates with a value for each option, as `{name: {option: column}}`."""
+    scale: Texts = []
+    """The rating scale, as `[lowest, highest]` or as every label in order. Ratings need it."""
+    item_scales: dict[Text, Texts] = {}
+    """The scales of the items that have another, as `{item: scale}`."""
+    items: Texts = []
+    """The items to fit. In any list of items, `*` matches any text. Default: every column with no other use."""
+    ignore: Texts = []
+    """Columns, or a long table's items, that are not to be fitted."""
+    missing: Texts = []
+    """Codes that stand for no answer, besides a blank, `NA`, `N/A` and `NaN`."""
+    reverse: Texts = []
+    """Items whose scale is turned round before fitting."""
     factors: Texts = []
     """Columns of numbers that formulas should take as labels."""
     exclude: Texts = []

@@ -18,12 +18,14 @@ from lnr_jax.data.options import Data
 from lnr_jax.errors import InputError, blame, listing, nearest
 
 _TRUTH = {"true": "1", "false": "0"}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 _NUMBER_LIKE = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
 def label(value: object) -> str:
     """A value as a label: 5, 5.0 and " 5.0" are all "5", and "007" stays as it is."""
-    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", str(value).strip())
+    text = str(value).strip()
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def option_label(value: object) -> str:
@@ -58,6 +60,8 @@ class Table:
     decimal: str = "."
     left_out: dict[str, int] = field(default_factory=dict)
     dropped: list[pd.DataFrame] = field(default_factory=list)  # the rows that were left out
+    moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
+    fitted_moments: dict[str, list[float]] = field(default_factory=dict)  # an earlier fit's, which new rows must use
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -116,14 +120,23 @@ class Table:
         if (header := self.find(name)) is not None:
             return self.frame[header]
         headers = [header for header in self.frame.columns if header]
-        if len(headers) <= 1:
-            advice = (
-                f"Its first line has the one name {listing(headers)!r}: set data.separator if that holds "
-                "several, or remove any lines above the header."
-            )
-        else:
-            advice = nearest(name, [*headers, *also_valid])
+        advice = self.advice_on_header() if len(headers) <= 1 else nearest(name, [*headers, *also_valid])
         raise InputError(f"{self.source} has no column {name!r}. {advice}")
+
+    def advice_on_header(self) -> str:
+        return (
+            f"Its first line has the one name {listing(filter(None, self.frame.columns))!r}: set data.separator if "
+            "that holds several, or remove any lines above the header."
+        )
+
+    def last_filled_row(self) -> int:
+        """Blank lines at the end of a file are no part of its table."""
+        kept = [self.frame.index, *(rows.index[(rows != "").any(axis=1)] for rows in self.dropped)]
+        return max(index.max() for index in kept if len(index))
+
+    def row_numbers(self, rows: pd.DataFrame) -> Int[np.ndarray, " rows"]:
+        """From 1, not counting the header."""
+        return rows.index.to_numpy() - (self.row_word == "line")
 
     def refuse(self, name: str, rows: Bool[np.ndarray, " rows"], problem: str, remedy: str) -> None:
         """Raise if any row is marked, naming the first."""
@@ -136,13 +149,19 @@ class Table:
     def texts(self, name: str, tidy: Callable[[object], str] = label) -> tuple[Int[np.ndarray, " rows"], np.ndarray]:
         """Codes and distinct labels in order of appearance; a blank is ""."""
         codes, values = pd.factorize(self.column(name), use_na_sentinel=False)
-        merged, labels = pd.factorize(np.array(["" if pd.isna(value) else tidy(value) for value in values], object))
+        texts = np.array([tidy(value) for value in values.tolist()], object)
+        merged, labels = pd.factorize(np.where(values.isna(), "", texts))
         return merged[codes], labels
 
-    def factor(self, name: str, tidy: Callable[[object], str] = label) -> Factor:
+    def labels(self, name: str, tidy: Callable[[object], str] = label) -> tuple[Int[np.ndarray, " rows"], np.ndarray]:
+        """As `texts`, refusing blanks."""
         codes, labels = self.texts(name, tidy)
         remedy = f"Fill it in, or add 'missing({quoted(name)})' to data.exclude."
         self.refuse(name, (labels == "")[codes], "is blank", remedy)
+        return codes, labels
+
+    def factor(self, name: str, tidy: Callable[[object], str] = label) -> Factor:
+        codes, labels = self.labels(name, tidy)
         column, shown = self.column(name), list(labels)
         levels = sorted(shown, key=natural_order)
         if isinstance(column.dtype, pd.CategoricalDtype):

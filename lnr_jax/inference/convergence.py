@@ -1,34 +1,16 @@
 """The rules that a converged MCMC fit meets."""
 
-from dataclasses import dataclass, field
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import chdtri
 
-from lnr_jax.inference.model import PER_UNIT
+from lnr_jax.inference.outcome import Verdict, per_unit
 
 MIN_CHAINS = 4
 SHARED_R_HAT = 1.01
 MAX_R_HAT = 1.05
 MAX_DIVERGENCE_RATE = 0.002
-MANY = 50  # a variable with more elements than this is held to the per-unit limit, whatever it is
-
-
-@dataclass(frozen=True)
-class Verdict:
-    problems: list[str]
-    figures: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def converged(self) -> bool:
-        return not self.problems
-
-
-def per_unit(posterior: xr.Dataset) -> list[str]:
-    return [str(name) for name, x in posterior.items() if PER_UNIT in x.attrs or x[0, 0].size > MANY]
 
 
 def per_unit_r_hat(count: int, chains: int) -> float:

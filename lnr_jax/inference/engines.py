@@ -3,14 +3,17 @@
 from lnr_jax.errors import InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
+from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.runtime import start_runtime, vectorised
-from lnr_jax.inference.sampling import Outcome, Sampler, sample
+from lnr_jax.inference.sampling import Sampler, sample
 from lnr_jax.inference.target import Target
 
 
 def choose_method(model: Model, options: Inference) -> str:
     """NUTS copes with unknown geometry; fixed-length HMC is cheaper where whitening works, and keeps lock step."""
+    if options.method == "mml":
+        raise InputError("mml fits the scaled threshold family only. Use auto.", ("inference", "method"))
     if options.method == "gibbs" and model.sweep is None:
         raise InputError("gibbs needs a family's conjugate steps. Use auto for this model.", ("inference", "method"))
     if options.method in ("numpyro", "variational") and model.latents is not None:

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import numpyro
 import xarray as xr
-from jaxtyping import Array, Float, Int
-from numpyro.distributions import Unit
+from jaxtyping import Array, Float
 
 SiteDraws = dict[str, Float[np.ndarray, "chain draw ..."]]
 
@@ -63,9 +61,3 @@ class Model:
 
     def run(self, inputs: Inputs) -> None:
         self.program(*(inputs[:1] if inputs.latents is None else inputs))
-
-
-def factor_by_person(name: str, log_terms: Float[Array, " terms"], person: Int[Array, " terms"]) -> None:
-    """`numpyro.factor`, saying which member of the plate each term belongs to."""
-    unit = Unit(log_terms, validate_args=False)
-    numpyro.sample(name, unit, obs=np.empty(unit.shape()), infer={"is_auxiliary": True, "person": person})

@@ -11,7 +11,7 @@ from lnr_jax.options import Options
 class Inference(Options):
     """Which engine runs, and for how long."""
 
-    method: Literal["auto", "hmc", "nuts", "gibbs", "numpyro", "variational"] = "auto"
+    method: Literal["auto", "hmc", "nuts", "gibbs", "numpyro", "variational", "mml"] = "auto"
     """The engine."""
     seed: int = Field(default=0, ge=0)
     """The same seed, CPU and versions give the same draws."""
@@ -27,10 +27,17 @@ class Inference(Options):
     """The bulk and tail effective sample size that every parameter must reach."""
     target_accept: float = Field(default=0.9, ge=0.5, le=0.999)
     """The acceptance rate that sets the step size. Higher is slower and diverges less."""
+    points: int | None = Field(default=None, ge=3, le=79)
+    """For `mml`, the quadrature points a dimension. Default: 5, and more until a finer rule changes nothing."""
     precision: Literal["mixed", "float64"] = "mixed"
     """`mixed` evaluates trials in float32 and everything else, sums included, in float64."""
     vectorise_chains: bool | None = None
     """Run the chains as one batch instead of one a core. Default: on a GPU."""
+
+    @property
+    def dtype(self) -> str:
+        """Of each observation's term."""
+        return "float32" if self.precision == "mixed" else "float64"
 
     @model_validator(mode="after")
     def _refuse_unused(self) -> Self:

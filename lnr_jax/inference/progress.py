@@ -1,6 +1,7 @@
 """Showing where a fit is, and timing its phases."""
 
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ _TITLES = {
     "warmup": "Warming up",
     "sampling": "Sampling",
     "optimising": "Optimising",
+    "information": "Finding standard errors",
+    "scoring": "Scoring people",
     "diagnostics": "Checking",
     "predictive": "Simulating from the fit",
 }
@@ -28,6 +31,12 @@ class Progress:
 
     def say(self, text: str) -> None:
         self._console.print(text)
+
+    def warn(self, text: str) -> None:
+        """For what must be seen even when all else is quiet."""
+        if self._console.quiet:
+            warnings.warn(text, stacklevel=2)
+        self.say(text)
 
     @contextmanager
     def phase(self, name: str, total: int | None = None, completed: int = 0) -> Iterator[None]:

@@ -1,15 +1,19 @@
 """Compiling in the background, and running on every core."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
 from threadpoolctl import threadpool_limits
 
 from lnr_jax.inference.options import Inference
+
+_MAX_COMPILED = 64
+_COMPILED: dict[Hashable, Callable] = {}
 
 
 @contextmanager
@@ -47,14 +51,25 @@ class Runtime:
         future = self._compilers.submit(full_precision()(lowered.compile), self._options)
         return lambda *arguments: future.result()(*arguments)
 
+    def compile_once(self, function: Callable, static: Hashable, *example: Any) -> Callable:
+        """As `compile`, for `function(static, ...)`, but a later fit with the same shapes reuses the result."""
+        leaves, structure = jax.tree.flatten(example)
+        key = function, static, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+        if key not in _COMPILED:
+            if len(_COMPILED) >= _MAX_COMPILED:
+                _COMPILED.clear()
+            _COMPILED[key] = self.compile(partial(function, static), *example)
+        return _COMPILED[key]
+
 
 @contextmanager
-def start_runtime(chains: int) -> Iterator[Runtime]:
+def start_runtime(chains: int | None = None) -> Iterator[Runtime]:
+    """Without `chains`, the work is taken to fill every core."""
     workers, compilers = ThreadPoolExecutor(cores()), ThreadPoolExecutor(3)
     try:
         # BLAS threads spin between the small products made here, and would starve the chains.
         with full_precision(), threadpool_limits(1, "blas"):
-            yield Runtime(workers, compilers, chains)
+            yield Runtime(workers, compilers, chains or cores())
     finally:
-        for pool in (workers, compilers):
-            pool.shutdown(cancel_futures=True)
+        workers.shutdown(cancel_futures=True)
+        compilers.shutdown()  # later fits may wait for these

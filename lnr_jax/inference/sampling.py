@@ -1,19 +1,17 @@
 """Sampling until converged, with any warmed-up sampler."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
-from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, Verdict, judge
-from lnr_jax.inference.deviance import Deviance
+from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, judge
+from lnr_jax.inference.deviance import criterion
 from lnr_jax.inference.geometry import Geometry
-from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.options import Inference
+from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import Target
@@ -35,19 +33,6 @@ class Sampler(Protocol):
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """Told after a failed check: the least ESS a draw, and whether too many recent transitions diverged."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What every engine returns."""
-
-    method: str
-    posterior: xr.Dataset
-    sample_stats: xr.Dataset | None
-    summary: pd.DataFrame
-    verdict: Verdict
-    sites: SiteDraws  # the last draws, unlabelled, for predictive checks
-    criteria: dict[str, float] = field(default_factory=dict)
 
 
 class _Store:
@@ -78,7 +63,8 @@ class _Store:
 
 def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
     sampler.warm_up(progress)
-    store, deviance, budget = _Store(), Deviance(target), options.draws or options.max_draws
+    store, deviances, budget = _Store(), [], options.draws or options.max_draws
+    sums: dict[str, np.ndarray] = {}
     goal = options.draws or min(budget, max(200, math.ceil(FIRST_CHECK / options.chains)))
     while True:
         begun = store.drawn
@@ -87,7 +73,8 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
                 positions, stats = sampler.advance(count)
                 sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
                 store.add(target.report(sites), Stats(*(values[:, :count] for values in stats)))
-                deviance.add(sites, stats.lp[:, :count] - log_prior)
+                deviances.append(2 * (log_prior - stats.lp[:, :count]))
+                sums = {name: sums.get(name, 0) + x.sum((0, 1)) for name, x in sites.items()}
                 progress.advance(count)
         with progress.phase("diagnostics"):
             posterior, stats = store.gather()
@@ -100,9 +87,12 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)
         goal = min(budget, _ROUND * math.ceil(GROWTH * goal / _ROUND))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
-    by_draw, criteria = stats._asdict(), {}
+    by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in sums.items()}
     if target.model.has_deviance:
         with progress.phase("diagnostics"):
-            by_draw["deviance"], criteria = deviance.draws, deviance.criterion(sampler.geometry.stand_ins)
+            by_draw["deviance"] = np.concatenate(deviances, 1)
+            criteria = criterion(target, sampler.geometry.stand_ins, by_draw["deviance"], means)
     kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in by_draw.items()}
-    return Outcome(method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, sites, criteria)
+    return Outcome(
+        method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, sites, means, criteria
+    )

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-from numpyro.distributions import biject_to
+import numpyro
+from jaxtyping import Array, Float, Int
+from numpyro.distributions import Unit, biject_to
 from numpyro.primitives import Messenger
 
 from lnr_jax.errors import InputError
@@ -34,6 +35,12 @@ class Site:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def factor_by_person(name: str, log_terms: Float[Array, " terms"], person: Int[Array, " terms"]) -> None:
+    """`numpyro.factor`, saying which member of the plate each term belongs to."""
+    unit = Unit(log_terms, validate_args=False)
+    numpyro.sample(name, unit, obs=np.empty(unit.shape()), infer={"is_auxiliary": True, "person": person})
 
 
 def is_latent(message: Message) -> bool:

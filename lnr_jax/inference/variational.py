@@ -8,11 +8,10 @@ import optax
 import pandas as pd
 import xarray as xr
 
-from lnr_jax.inference.convergence import Verdict, per_unit
 from lnr_jax.inference.geometry import Geometry, Position, find_mode, refresh
 from lnr_jax.inference.options import Inference
+from lnr_jax.inference.outcome import Outcome, Verdict, per_unit
 from lnr_jax.inference.progress import Progress
-from lnr_jax.inference.sampling import Outcome
 from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import BATCH, Target
 from lnr_jax.inference.whitened import WhitenedSampler
@@ -79,7 +78,9 @@ class Variational:
             summary["check_shift"] = (exact.estimate - summary.estimate) / summary.sd
             summary["check_sd_ratio"] = exact.sd / summary.sd
         verdict = _judge(summary, posterior, stats.acceptance_rate.mean())
-        return Outcome("variational", posterior, None, summary, verdict, sites)
+        return Outcome(
+            "variational", posterior, None, summary, verdict, sites, {n: x.mean((0, 1)) for n, x in sites.items()}
+        )
 
 
 def _judge(summary: pd.DataFrame, posterior: xr.Dataset, acceptance: float) -> Verdict:

@@ -15,7 +15,8 @@ from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import ByOption, Gathered, PackedDesign, Tiles, sum_down
 from lnr_jax.errors import InputError, blame, listing
-from lnr_jax.inference.model import Model, SiteDraws, factor_by_person
+from lnr_jax.inference.model import Model, SiteDraws
+from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.race import autoregression
 from lnr_jax.race.defaults import contaminant_density, parameters_of, with_default_formulas

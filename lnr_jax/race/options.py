@@ -1,10 +1,11 @@
 """The `model` section of a config for the lognormal race."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, WrapSerializer
 
+from lnr_jax.data.options import TRIAL_OPTIONS, Contrasts
 from lnr_jax.options import Options, Text
 
 
@@ -29,6 +30,8 @@ def _false_if_off(value: Contaminants | None, serialise: Callable[[Any], Any]) -
 class Race(Options):
     """A lognormal race whose parameters follow formulas."""
 
+    data_options: ClassVar[tuple[str, ...]] = TRIAL_OPTIONS
+
     family: Literal["race"] = "race"
     """The model family."""
     mu: Text | None = None
@@ -44,7 +47,7 @@ class Race(Options):
     """`false` turns them off."""
     ar1: bool = False
     """Let each accumulator's residuals follow an AR(1) process over `data.order`, with one `rho`."""
-    contrasts: dict[Text, str | dict[Text, dict[Text, float]]] = {}
+    contrasts: Contrasts = {}
     """By factor: `treatment`, `treatment(reference)`, `sum`, or `{name: {level: code}}`."""
     priors: dict[Text, str] = {}
     """By parameter name; `*` matches any text."""

@@ -13,14 +13,13 @@ from lnr_jax.data.options import SECONDS, Data, Simulation
 from lnr_jax.data.table import Table, option_label
 from lnr_jax.errors import InputError
 from lnr_jax.inference.runtime import full_precision
-from lnr_jax.inference.summary import row_names
 from lnr_jax.race.deadlines import timed_out
 from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.model import RaceModel
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import positions, read_person, stimulus_column
 from lnr_jax.regression.priors import Prior
-from lnr_jax.regression.simulation import design_table, draw_sites
+from lnr_jax.regression.simulation import design_table, draw_sites, true_values
 
 _CHUNK = 2**14  # contaminants are drawn in whole chunks, so that replicates share a compilation
 _PLACEHOLDER_RT = 0.7  # seconds; default priors scale with it when the design has no times
@@ -80,7 +79,7 @@ def _censor(table: Table, options: Data, rt: Float[np.ndarray, " trials"], limit
         raise InputError(f"simulated time-outs have a blank {answer}, so write missing({answer}).", ("data", "timeout"))
 
 
-def simulate_trials(design: Table | None, options: Data, model: Race, seed: int) -> tuple[pd.DataFrame, pd.Series]:
+def simulate(design: Table | None, options: Data, model: Race, seed: int) -> tuple[pd.DataFrame, pd.Series]:
     """The design's rows with new times and responses, and the true values."""
     simulation, rng = options.simulate or Simulation(), np.random.default_rng(seed)
     table = _with_placeholders(design_table(simulation) if design is None else design, options, model, rng)
@@ -105,6 +104,4 @@ def simulate_trials(design: Table | None, options: Data, model: Race, seed: int)
     if options.timeout:
         _censor(table, options, rt, race.trials.deadline)
     frame = frame.drop(columns=list(options.derive)).reset_index(drop=True)
-    reported = race.report({name: value[None, None] for name, value in sites.items()}).values()
-    truth = {name: value for x in reported for name, value in zip(row_names(x), x.values.ravel(), strict=True)}
-    return frame, pd.Series(truth, name="value").rename_axis("parameter").dropna()
+    return frame, true_values(race.report, sites)

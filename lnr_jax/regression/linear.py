@@ -17,8 +17,8 @@ from lnr_jax.data.design import Axis, Covariate, Slot, Term, Variables, as_matri
 from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.table import Factor
 from lnr_jax.errors import InputError, listing
-from lnr_jax.inference.convergence import MANY
 from lnr_jax.inference.model import SiteDraws
+from lnr_jax.inference.outcome import MANY
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.groups import GroupEffects

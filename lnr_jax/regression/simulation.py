@@ -15,6 +15,7 @@ from lnr_jax.data.options import Simulation
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
 from lnr_jax.inference.sites import Message
+from lnr_jax.inference.summary import row_names
 from lnr_jax.regression.priors import make_prior
 
 MAX_ROWS = 20_000_000
@@ -85,3 +86,10 @@ def draw_sites(
             advice = f"{nearest(name, settable)} Values can be set for: {listing(settable, 40)}."
             raise InputError(f"the model has no such parameter. {advice}", (*_KEY, "parameters", name))
     return drawn
+
+
+def true_values(report: Callable, sites: dict[str, np.ndarray]) -> pd.Series:
+    """Under the names that a fit's summary has."""
+    reported = report({name: value[None, None] for name, value in sites.items()}).values()
+    truth = {name: value for x in reported for name, value in zip(row_names(x), x.values.ravel(), strict=True)}
+    return pd.Series(truth, name="value").rename_axis("parameter").dropna()

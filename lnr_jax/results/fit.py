@@ -10,13 +10,13 @@ import xarray as xr
 
 from lnr_jax.inference.summary import row_names
 from lnr_jax.results.folder import check_destination
-from lnr_jax.results.notes import autocorrelation_note, dic_note
+from lnr_jax.results.notes import notes, verdict
 
 
 @dataclass(frozen=True, repr=False)
 class Fit:
     posterior: xr.DataTree
-    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`."""
+    """ArviZ's tree, with the groups `posterior`, for MCMC `sample_stats`, and for ratings `scores`."""
     run: dict[str, Any]
     """The contents of run.json: the verdict, timings, resolved config, versions and data audit."""
     _summary: pd.DataFrame
@@ -26,12 +26,14 @@ class Fit:
         return self.run["converged"]
 
     def summary(self) -> pd.DataFrame:
-        """A row for each parameter: posterior mean, sd, central 95% interval and diagnostics."""
+        """A row for each parameter: posterior mean or ML estimate, sd or standard error, 95% interval, diagnostics."""
         return self._summary.copy()
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """For people, and each other grouping, a table with a row for each of its members."""
-        return {title: self._table(dim) for title, dim in self.run["groupings"].items()}
+        tables = {"person": self.posterior["scores"]["value"].to_pandas()} if "scores" in self.posterior else {}
+        tables = {title: x.rename_axis(columns=None).astype({"answers": int}) for title, x in tables.items()}
+        return tables | {title: self._table(dim) for title, dim in self.run["groupings"].items()}
 
     def _table(self, dim: str) -> pd.DataFrame:
         draws, columns = self.posterior["posterior"].to_dataset(), {}
@@ -52,30 +54,12 @@ class Fit:
         return pd.DataFrame(rows).set_index("lag") if rows else pd.DataFrame()
 
     def notes(self) -> list[str]:
-        """DIC and the checks of the model, in words."""
-        return [note for note in (dic_note(self.run), autocorrelation_note(self.run)) if note]
+        """The criteria, tests and checks of the model, in words."""
+        return notes(self.run)
 
     def verdict(self) -> str:
         """Whether to trust the fit, and if not, what to do."""
-        figures, problems = self.run["diagnostics"], "; ".join(self.run["problems"])
-        if self.run["method"] == "variational":
-            if not self.converged:
-                return f"Do not trust this approximation: {problems}. Fit again with inference.method set to auto."
-            return (
-                f"The approximation passed its check: exact sampling moved no estimate by more than "
-                f"{figures['max_shift_sd']:.2f} sd, and no sd by more than a factor of {figures['max_sd_ratio']:.2f}. "
-                "Use an MCMC engine for intervals that you publish."
-            )
-        if not self.converged:
-            return (
-                f"NOT CONVERGED: {problems}. Do not report these estimates. Allow more draws (inference.max_draws), "
-                "raise inference.target_accept if transitions diverged, or simplify the terms named."
-            )
-        return (
-            f"Converged with {figures['chains']} chains of {figures['draws']} draws: "
-            f"bulk ESS at least {figures['min_ess_bulk']:.0f}, tail ESS at least {figures['min_ess_tail']:.0f}, "
-            f"R-hat at most {figures['max_r_hat']:.3f}, {figures['divergences']} divergences."
-        )
+        return verdict(self.run)
 
     def population(self) -> pd.DataFrame:
         """The rows of the summary that are not per person, per item or per cell."""

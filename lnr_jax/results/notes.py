@@ -1,4 +1,4 @@
-"""What a fit's record says in words, after the estimates."""
+"""What a fit's record says in words."""
 
 from statistics import NormalDist
 from typing import Any
@@ -6,13 +6,78 @@ from typing import Any
 _FALSE_ALARM = 0.05  # over all lags
 
 
-def dic_note(run: dict[str, Any]) -> str:
+def verdict(run: dict[str, Any]) -> str:
+    figures, problems = run["diagnostics"], "; ".join(run["problems"])
+    if run["method"] == "mml":
+        if not run["converged"]:
+            return (
+                f"NOT CONVERGED: {problems}. Do not report these estimates. Leave inference.points unset, simplify "
+                "what is named, or let priors steady it with inference.method set to hmc."
+            )
+        return (
+            f"Converged to the maximum likelihood, with {figures['points']} adaptive {figures['rule']} points a "
+            f"dimension. A finer rule moves no estimate by more than {figures['finer_rule_shift_se']:.3f} standard errors."
+        )
+    if run["method"] == "variational":
+        if not run["converged"]:
+            return f"Do not trust this approximation: {problems}. Fit again with inference.method set to auto."
+        return (
+            f"The approximation passed its check: exact sampling moved no estimate by more than "
+            f"{figures['max_shift_sd']:.2f} sd, and no sd by more than a factor of {figures['max_sd_ratio']:.2f}. "
+            "Use an MCMC engine for intervals that you publish."
+        )
+    if not run["converged"]:
+        return (
+            f"NOT CONVERGED: {problems}. Do not report these estimates. Allow more draws (inference.max_draws), "
+            "raise inference.target_accept if transitions diverged, or simplify the terms named."
+        )
+    return (
+        f"Converged with {figures['chains']} chains of {figures['draws']} draws: "
+        f"bulk ESS at least {figures['min_ess_bulk']:.0f}, tail ESS at least {figures['min_ess_tail']:.0f}, "
+        f"R-hat at most {figures['max_r_hat']:.3f}, {figures['divergences']} divergences."
+    )
+
+
+def notes(run: dict[str, Any]) -> list[str]:
+    makers = _likelihood_note, _boundary_note, _dic_note, _reliability_note, _autocorrelation_note
+    return [*run.get("warnings", []), *(note for make in makers if (note := make(run)))]
+
+
+def _likelihood_note(run: dict[str, Any]) -> str:
+    if "aic" not in run:
+        return ""
+    return (
+        f"The log-likelihood is {run['log_likelihood']:.2f} (integration error about "
+        f"{run['diagnostics']['log_likelihood_error']:.2f}) with {run['parameters']} parameters; AIC is "
+        f"{run['aic']:.1f} and BIC {run['bic']:.1f}."
+    )
+
+
+def _boundary_note(run: dict[str, Any]) -> str:
+    if not (test := run.get("boundary_test")):
+        return ""
+    p = "p < 1e-300" if test["p"] < 1e-300 else f"p = {test['p']:.2g}"
+    text = (
+        f"Against the same model with {test['parameter']} at zero, the likelihood-ratio statistic is "
+        f"{test['statistic']:.2f}, and {p} with the boundary correction."
+    )
+    return text + " The estimate is near zero, so its interval is from the profile likelihood." * (
+        test["interval"] == "profile"
+    )
+
+
+def _reliability_note(run: dict[str, Any]) -> str:
+    values = [f"{name} {value:.2f}" for name, value in run.get("reliability", {}).items()]
+    return f"Reliability of the scores: {', '.join(values)}." if values else ""
+
+
+def _dic_note(run: dict[str, Any]) -> str:
     if "dic" not in run:
         return ""
     return f"DIC is {run['dic']:.1f} (Monte Carlo error {run['dic_mcse']:.1f}), with pD {run['p_d']:.1f}."
 
 
-def autocorrelation_note(run: dict[str, Any]) -> str:
+def _autocorrelation_note(run: dict[str, Any]) -> str:
     if not (rows := run.get("autocorrelation")):
         return ""
     limit = NormalDist().inv_cdf(1 - _FALSE_ALARM / 2 / len(rows))

@@ -9,7 +9,10 @@ MAX_ROWS = 200
 
 def render(fit: Fit) -> str:
     template = Environment(loader=PackageLoader("lnr_jax.results", "."), autoescape=True).get_template("report.html.j2")
-    people, lags = fit.tables().get("person"), fit.autocorrelation()
-    if people is not None:
-        people = people.loc[:, ~people.columns.str.endswith((" sd", " lower", " upper"))]
-    return template.render(fit=fit, run=fit.run, population=fit.population(), people=people, lags=lags, most=MAX_ROWS)
+    tables = {
+        title: table.loc[:, ~table.columns.str.endswith((" sd", " se", " lower", " upper"))]
+        for title, table in fit.tables().items()
+        if title in ("item", "person")
+    }
+    lags = fit.autocorrelation()
+    return template.render(fit=fit, run=fit.run, population=fit.population(), tables=tables, lags=lags, most=MAX_ROWS)

@@ -1,60 +1,45 @@
 """Fitting and simulating from Python. The command line calls the same functions."""
 
-import platform
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table, open_table
-from lnr_jax.errors import ConvergenceWarning, InputError, listing
-from lnr_jax.inference.convergence import per_unit
-from lnr_jax.inference.engines import run_engine
+from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
-from lnr_jax.inference.sampling import Outcome
-from lnr_jax.race.autocorrelation import check_autocorrelation
-from lnr_jax.race.model import RaceModel
-from lnr_jax.race.options import Race
-from lnr_jax.race.simulation import simulate_trials
-from lnr_jax.race.sweep import with_sweep
+from lnr_jax.results.findings import Findings, make_fit
 from lnr_jax.results.fit import Fit
-from lnr_jax.run.config import Config, ConfigFile
+from lnr_jax.results.storage import load
+from lnr_jax.run.config import Config, ConfigFile, Family
 
 Source: TypeAlias = pd.DataFrame | Path | str
 
-_LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
+
+class Study(Protocol):
+    """A family's `study.Study`, made from a table and a config's sections. It has checked the data by then."""
+
+    data: Data
+    options: Family
+    """The sections, with the defaults that depend on the data filled in."""
+
+    def audit(self) -> list[str]: ...
+
+    def run(self, progress: Progress) -> Findings: ...
 
 
-def _finish(outcome: Outcome, progress: Progress, groupings: dict[str, str], record: dict) -> Fit:
-    groups = {"posterior": outcome.posterior, "sample_stats": outcome.sample_stats}
-    numbers = {dim: outcome.posterior[dim].values for dim in ("chain", "draw")}
-    tree = xr.DataTree.from_dict({name: x.assign_coords(numbers) for name, x in groups.items() if x is not None})
-    tree["posterior"].attrs = {"inference_library": "lnr_jax", "inference_library_version": version("lnr-jax")}
-    device = jax.devices()[0]
-    run = {
-        "converged": outcome.verdict.converged,
-        "problems": outcome.verdict.problems,
-        "method": outcome.method,
-        "device": device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})",
-        "seconds": {phase: round(seconds, 3) for phase, seconds in progress.seconds.items()},
-        "diagnostics": outcome.verdict.figures,
-        **outcome.criteria,
-        **record,
-        "groupings": {title: dim for title, dim in groupings.items() if dim in outcome.posterior.dims},
-        "per_unit": per_unit(outcome.posterior),
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-    }
-    return Fit(tree, run, outcome.summary.drop(columns="variable"))
+def _module(model: Family, name: str) -> Any:
+    """Only the family in use is imported."""
+    return import_module(f"lnr_jax.{model.family}.{name}")
 
 
 def _warn_unless_converged(fit: Fit) -> Fit:
@@ -69,38 +54,24 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
         if source is not None:
             table = open_table(source, config.data)
         elif config.data.simulate:
-            table = Table.from_frame(simulate_trials(None, config.data, config.model, seed=0)[0], "SIMULATED data")
+            table = Table.from_frame(simulate(config.model, data=config.data)[0], "SIMULATED data")
         else:
             raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
         exclude_and_derive(table, config.data)
-        race = RaceModel(table, config.data, config.model, config.inference.precision)
-        model = with_sweep(race, conjugate=config.inference.method == "gibbs")
-    audit = [*table.audit(), *race.audit()]
+        study: Study = _module(config.model, "study").Study(table, config.data, config.model, config.inference)
+    audit = [*table.audit(), *study.audit()]
     progress.say("\n".join(audit))
     file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
-    data = config.data.model_copy(
-        update={"file": file, "person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
-    )
-    record: dict[str, Any] = {
-        "config": config.model_copy(update={"data": data, "model": race.options}).model_dump(mode="json"),
-        "formulas": race.formulas,
-        "priors": race.priors,
+    resolved = config.model_copy(update={"data": study.data.model_copy(update={"file": file}), "model": study.options})
+    record = {
+        "config": resolved.model_dump(mode="json"),
         "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
     }
-    if model.sweep is not None and config.inference.method == "gibbs":
-        record["conjugate"] = model.sweep.draws
-        progress.say(f"Conjugate steps: {listing(model.sweep.draws) or 'none'}")
-    outcome = run_engine(model, config.inference, progress)
-    if race.series and race.trials.deadline is None:
-        progress.say("The autocorrelation is not checked, since that needs the deadlines of the answered trials too.")
-    elif race.series:
-        with progress.phase("predictive"):
-            record["autocorrelation"] = check_autocorrelation(race, outcome.sites, config.inference.seed)
-    return _finish(outcome, progress, race.groupings, record)
+    return make_fit(study.run(progress), record, progress.seconds)
 
 
 def fit(
-    model: Race,
+    model: Family,
     source: Source | None = None,
     *,
     data: Data | dict[str, Any] | None = None,
@@ -136,6 +107,8 @@ def fit_numpyro(
     `plate` names the plate of people, who must be independent given the sites outside it for the whitening to
     work well. `start` gives starting values by site. Arrays are traced, and other arguments are constants.
     """
+    from lnr_jax.inference.engines import run_engine
+
     options = Inference.model_validate(inference or {})
     leaves, structure = jax.tree.flatten((args, kwargs))
     arrays = {i: np.asarray(x) for i, x in enumerate(leaves) if isinstance(x, np.ndarray | jax.Array | pd.Series)}
@@ -147,17 +120,34 @@ def fit_numpyro(
     model = Model(call, arrays, plate, start={k: np.asarray(v, float) for k, v in (start or {}).items()})
     record = {"config": {"inference": options.model_dump(mode="json"), "report": True}, "data": {}}
     shown = Progress(show=progress)
-    return _warn_unless_converged(_finish(run_engine(model, options, shown), shown, {"person": plate or ""}, record))
+    findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
+    return _warn_unless_converged(make_fit(findings, record, shown.seconds))
 
 
 def simulate(
-    model: Race, design: Source | None = None, *, data: Data | dict[str, Any] | None = None, seed: int = 0
+    model: Family, design: Source | None = None, *, data: Data | dict[str, Any] | None = None, seed: int = 0
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """Simulated trials, and the true value of every parameter.
+    """A simulated table, and the true value of every parameter.
 
-    The trials are those of `design`, or else of `data.file` or `data.simulate`. Parameters that `data.simulate`
+    The rows are those of `design`, or else of `data.file` or `data.simulate`. Parameters that `data.simulate`
     gives no value are drawn from their priors.
     """
-    options = Data.model_validate(data or {})
+    options = Config.model_validate({"model": model, "data": data or {}}).data
     design = options.file if design is None else design
-    return simulate_trials(None if design is None else open_table(design, options), options, model, seed)
+    table = None if design is None else open_table(design, options)
+    return _module(model, "simulation").simulate(table, options, model, seed)
+
+
+def score(
+    fit: Fit | Path | str, source: Source, *, data: dict[str, Any] | None = None, progress: bool = False
+) -> pd.DataFrame:
+    """Score new people under a fit, or the folder of one. `data` changes the fit's options for reading the table."""
+    run = (fit if isinstance(fit, Fit) else load(fit)).run
+    if "scoring" not in run:
+        raise InputError("only a fit of the scaled threshold family can score new people.")
+    config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | {"file": None} | (data or {})})
+    table = open_table(source, config.data)
+    table.fitted_moments = run["scoring"]["moments"]
+    exclude_and_derive(table, config.data)
+    scorer = _module(config.model, "scores").score
+    return scorer(table, config.data, config.model, run["scoring"], config.inference, Progress(show=progress))

@@ -14,10 +14,10 @@ import typer
 
 from lnr_jax.errors import InputError, nearest
 from lnr_jax.results.folder import check_destination
-from lnr_jax.run.config import ConfigFile
+from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
 
 BAD_INPUT, NOT_CONVERGED = 2, 3
-TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar")
+TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar", "stm", "grm", "stm-bayes")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -62,7 +62,7 @@ def _show_version(wanted: bool) -> None:
 def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Fast Bayesian fits of lognormal race models. Start with: lnr-jax init race study"""
+    """Fast fits of lognormal race and scaled threshold models. Start with: lnr-jax init race study"""
     _set_up_process()
 
 
@@ -100,11 +100,11 @@ def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: in
 
     options = file.config.data
     with file.locating_errors():
-        trials, truth = simulate_config(file.config.model, design, data=options, seed=seed)
+        rows, truth = simulate_config(file.config.model, design, data=options, seed=seed)
     out.parent.mkdir(parents=True, exist_ok=True)
-    trials.to_csv(out, index=False, sep=options.separator, decimal=options.decimal, encoding=options.encoding)
+    rows.to_csv(out, index=False, sep=options.separator, decimal=options.decimal, encoding=options.encoding)
     write_csv(truth.to_frame(), _truth_path(out))
-    typer.echo(f"Wrote {len(trials):,} trials to {out}, and the true values to {_truth_path(out)}")
+    typer.echo(f"Wrote {len(rows):,} rows to {out}, and the true values to {_truth_path(out)}")
 
 
 def _truth_path(data: Path) -> Path:
@@ -126,6 +126,37 @@ def simulate(
         if not overwrite:
             _refuse_existing(out, _truth_path(out), remedy="Choose another --out, or replace it with --overwrite.")
         _write_simulation(file, data, out, seed)
+
+
+@app.command()
+def score(
+    fit: Annotated[Path, typer.Argument(metavar="FIT", help="The folder of a fit.", show_default=False)],
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The new people's answers.")] = None,
+    data: Annotated[Path | None, typer.Option(help="The same as FILE.")] = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a data option, as in data.missing=[0]."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score new people's traits and styles under a saved scaled threshold fit."""
+    with _plain_errors():
+        if (source := file or data) is None or (file and data):
+            raise InputError("name one file of answers, as in: lnr-jax score my-fit --data new.csv")
+        changes = read_settings(settings or [])
+        if changes.keys() - {"data"}:
+            raise InputError("--set can change only the data section here.")
+        if not overwrite or out.resolve() == source.resolve():
+            _refuse_existing(out, remedy="Choose another --out, or replace an earlier result with --overwrite.")
+        from lnr_jax.results.storage import write_csv
+        from lnr_jax.run.api import score as score_people
+
+        with plain_validation():
+            scores = score_people(fit, source, data=changes.get("data"), progress=True)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(scores, out)
+    typer.echo(f"Wrote {len(scores):,} rows of scores to {out}")
 
 
 @app.command()

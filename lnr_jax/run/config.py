@@ -3,25 +3,50 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from lnr_jax.data.options import Data
+from lnr_jax.data.options import COMMON_OPTIONS, Data
 from lnr_jax.errors import InputError, Key, nearest
 from lnr_jax.inference.options import Inference
 from lnr_jax.options import Options
 from lnr_jax.race.options import Race
+from lnr_jax.thresholds.options import Thresholds
+
+Family: TypeAlias = Race | Thresholds
+FAMILIES: dict[str, type[Family]] = {"race": Race, "thresholds": Thresholds}
 
 
 class Config(Options):
     data: Data = Data()
-    model: Race = Race()
+    model: Family = Race()
     inference: Inference = Inference()
     report: bool = True
     """Write report.html."""
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _choose_family(cls, given: Any) -> Family:
+        if isinstance(given, Family):
+            return given
+        name = str(given.get("family", "race")) if isinstance(given, dict) else "race"
+        if name not in FAMILIES:
+            raise InputError(f"{name!r} is not a family. {nearest(name, FAMILIES)}", ("family",))
+        for key in given if isinstance(given, dict) else ():
+            owners = [other for other, options in FAMILIES.items() if key in options.model_fields]
+            if owners and name not in owners:
+                raise InputError(f"this option needs model.family to be {' or '.join(owners)}, not {name}.", (key,))
+        return FAMILIES[name].model_validate(given)
+
+    @model_validator(mode="after")
+    def _refuse_unread(self) -> Self:
+        for name in self.data.model_dump(exclude_defaults=True):
+            if name not in (*COMMON_OPTIONS, *self.model.data_options):
+                raise InputError(f"model.family is {self.model.family}, which has no such option.", ("data", name))
+        return self
 
 
 def _parse(text: str, source: str) -> Any:
@@ -47,6 +72,34 @@ def _first_problem(error: ValidationError) -> InputError:
     return InputError(message.removesuffix(".") + "." * (not message.endswith("?")), detail["loc"])
 
 
+@contextmanager
+def plain_validation() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise _first_problem(error) from None
+
+
+def _apply(document: dict, setting: str) -> Key:
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
+    *sections, last = key = name.strip().split(".")
+    for section in sections:
+        if not isinstance(document.get(section), dict):
+            document[section] = {}
+        document = document[section]
+    document[last] = _parse(value, f"--set {name}")
+    return tuple(key)
+
+
+def read_settings(settings: Sequence[str]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for setting in settings:
+        _apply(document, setting)
+    return document
+
+
 class ConfigFile:
     """`settings` are overrides such as "inference.chains=8", with paths relative to the working directory."""
 
@@ -62,25 +115,9 @@ class ConfigFile:
         document = {name: section for name, section in document.items() if section is not None}
         if isinstance(data := document.get("data"), dict) and isinstance(data.get("file"), str):
             data["file"] = path.parent / Path(data["file"]).expanduser()
-        self._set = [self._apply(document, setting) for setting in settings]
-        with self.locating_errors():
-            try:
-                self.config = Config.model_validate(document)
-            except ValidationError as error:
-                raise _first_problem(error) from None
-
-    @staticmethod
-    def _apply(document: dict, setting: str) -> Key:
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
-        *sections, last = key = name.strip().split(".")
-        for section in sections:
-            if not isinstance(document.get(section), dict):
-                document[section] = {}
-            document = document[section]
-        document[last] = _parse(value, f"--set {name}")
-        return tuple(key)
+        self._set = [_apply(document, setting) for setting in settings]
+        with self.locating_errors(), plain_validation():
+            self.config = Config.model_validate(document)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

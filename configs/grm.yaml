@@ -1,0 +1,26 @@
+# The graded response model, by marginal maximum likelihood. docs/thresholds.md explains it.
+data:
+  # file: data.csv      # relative to this config; --data replaces it
+  # A row for each person. Every column is an item, except one named person.
+  scale: [1, 5]         # or the labels in order
+  # reverse: [q2, q5]
+  # missing: [99]
+  # ignore: [age, gender]
+
+  # Only for `lnr-jax simulate`, and for a fit that is given no file.
+  simulate:
+    crossed: {person: 500, item: 8}
+    parameters:
+      discrimination: 1
+      midpoint: [-1, -0.667, -0.333, 0, 0, 0.333, 0.667, 1]
+      deviation: [-2, -0.5, 0.5, 2]
+
+model:
+  family: thresholds
+  variant: grm
+  # logit: adjacent     # the generalised partial credit model
+
+inference:
+  method: mml
+
+report: true

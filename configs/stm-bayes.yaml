@@ -1,0 +1,31 @@
+# The scaled threshold model of extreme response style, by MCMC. docs/thresholds.md explains it.
+data:
+  # file: data.csv      # relative to this config; --data replaces it
+  # A row for each person. Every column is an item, except one named person.
+  scale: [1, 5]         # or the labels in order
+  # reverse: [q2, q5]
+  # missing: [99]
+  # ignore: [age, gender]
+
+  # Only for `lnr-jax simulate`, and for a fit that is given no file.
+  simulate:
+    crossed: {person: 500, item: 8}
+    parameters:
+      discrimination: 1
+      midpoint: [-1, -0.667, -0.333, 0, 0, 0.333, 0.667, 1]
+      deviation: [-2, -0.5, 0.5, 2]
+      style_variance: 0.3
+
+model:
+  family: thresholds
+  variant: stm
+  priors:
+    discrimination: lognormal(0, 1)
+    midpoint: normal(0, 3)
+    step: lognormal(0, 1)       # from the midpoint to the next threshold, and between the thresholds beyond
+    style_sd: half_normal(1)    # the root of style_variance
+
+inference:
+  method: hmc           # samples until converged
+
+report: true

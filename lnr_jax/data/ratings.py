@@ -1,0 +1,189 @@
+"""A wide or a long table of ratings, as checked codes on the declared scales."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table, label, option_label
+from lnr_jax.errors import InputError, blame, listing, nearest
+
+MAX_CATEGORIES = 101
+_NO_ANSWER = ("", "na", "n/a", "nan", "#n/a")
+_MISSING, _UNKNOWN = -1, -2
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """One entry for each answer given. Codes count from 0, after reverse keys."""
+
+    person: Int[np.ndarray, " answers"]
+    item: Int[np.ndarray, " answers"]
+    code: Int[np.ndarray, " answers"]
+    row: Int[np.ndarray, " answers"]  # the position in the table
+    long: bool
+    people: np.ndarray  # their labels, in the order of the data
+    items: list[str]
+    scales: list[list[str]]  # by item, the label of each code
+    reverse: Bool[np.ndarray, " items"]
+    person_column: str | None
+    row_person: Int[np.ndarray, " rows"]  # whose each row of the table is
+    audit: list[str]
+
+    @property
+    def categories(self) -> Int[np.ndarray, " items"]:
+        return np.array([len(scale) for scale in self.scales])
+
+
+def matching(patterns: Iterable[str], names: list[str]) -> list[str]:
+    """The names that the patterns pick, in the patterns' order. Letter case matters only where it tells names apart."""
+    found: list[str] = []
+    for pattern in patterns:
+        expression = re.escape(label(pattern)).replace(r"\*", ".*")
+        exact, loose = ([name for name in names if re.fullmatch(expression, name, flag)] for flag in (0, re.I))
+        if not loose:
+            raise InputError(f"nothing is named {pattern!r}. {nearest(pattern, names)}")
+        found += exact or loose
+    return list(dict.fromkeys(found))
+
+
+def _key(value: object) -> str:
+    return option_label(value).casefold()
+
+
+def _read_scale(given: list[str]) -> list[str]:
+    labels = [label(text) for text in given]
+    if len(labels) == 2 and all(re.fullmatch(r"-?\d+", text) for text in labels):
+        low, high = map(int, labels)
+        labels = [str(code) for code in range(low, min(high, low + MAX_CATEGORIES) + 1)]
+    if not 2 <= len(labels) <= MAX_CATEGORIES or len(set(map(_key, labels))) < len(labels):
+        raise InputError(
+            f"declare the scale as [lowest, highest], such as [1, 5], or as its labels in order. It takes 2 to "
+            f"{MAX_CATEGORIES} different categories."
+        )
+    return labels
+
+
+def read_scales(items: list[str], names: list[str], options: Data) -> list[list[str]]:
+    own: dict[str, list[str]] = {}
+    for pattern, given in options.item_scales.items():
+        with blame("data", "item_scales", pattern):
+            own |= dict.fromkeys(matching([pattern], names), _read_scale(given))
+    with blame("data", "scale"):
+        usual = _read_scale(options.scale) if set(items) - set(own) else []
+    scales = [own.get(item, usual) for item in items]
+    if both := {text for scale in {*map(tuple, scales)} for text in scale if _key(text) in map(_key, options.missing)}:
+        raise InputError(f"{listing(sorted(both))} is also on the scale.", ("data", "missing"))
+    return scales
+
+
+def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.ndarray | None = None) -> np.ndarray:
+    """For the marked rows, or all."""
+    codes, texts = table.texts(column, _key)
+    meaning = dict.fromkeys([*_NO_ANSWER, *map(_key, options.missing)], _MISSING)
+    meaning |= {_key(text): code for code, text in enumerate(scale)}
+    codes = np.array([meaning.get(text, _UNKNOWN) for text in texts], np.int8)[codes]
+    remedy = "List it in data.missing if it stands for no answer, or correct data.scale."
+    if rows is None:
+        remedy += " If the column is not an item, name it in data.person or data.ignore."
+    unknown = (codes == _UNKNOWN) & (True if rows is None else rows)
+    table.refuse(column, unknown, f"is not on the scale {scale[0]} to {scale[-1]}", remedy)
+    return codes if rows is None else codes[rows]
+
+
+def _chosen(names: list[str], usual: list[str], wanted: list[str], options: Data) -> list[str]:
+    with blame("data", "ignore"):
+        ignored = matching(options.ignore, names)
+    with blame("data", "items"):
+        picked = matching(options.items, names) if options.items else [n for n in names if n in (wanted or usual)]
+        if not (items := [name for name in picked if name not in ignored]):
+            raise InputError("there are no items.")
+    return items
+
+
+def item_names(table: Table, options: Data) -> list[str]:
+    """Everything that could be an item."""
+    if options.item:
+        with blame("data", "item"):
+            return table.factor(options.item).shown
+    for position, header in enumerate(table.frame.columns):
+        column = table.frame.iloc[:, position]
+        # R and pandas write the row numbers first, under no name.
+        if not header and (column != "").any() and not (position == 0 and column.is_unique):
+            raise InputError(f"column {position + 1} of {table.source} has no name. Name it, or remove it.")
+    headers = [header for header in table.frame.columns if header]
+    if len(headers) == 1:
+        raise InputError(f"{table.source} has one column. {table.advice_on_header()}")
+    return headers
+
+
+def _people(table: Table, options: Data) -> tuple[str | None, Int[np.ndarray, " rows"], np.ndarray]:
+    with blame("data", "person"):
+        if not (options.person or options.item or table.find("person")):
+            return None, np.arange(len(table)), table.row_numbers(table.frame)
+        name = str(table.column(options.person or "person").name)
+        codes, labels = table.labels(name)
+    if not options.item:
+        remedy = (
+            "A wide table has one row a person: correct the labels, or add a column that tells the rows apart and name "
+            "it in data.person. For a long table, name its columns in data.item and data.response."
+        )
+        table.refuse(name, pd.Index(codes).duplicated(), "is on an earlier row too", remedy)
+    return name, codes, labels
+
+
+def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covariates: Iterable[str] = ()) -> Ratings:
+    """`wanted` are the items to take unless `data.items` names some, and `covariates` are columns that are not items."""
+    names = item_names(table, options)
+    person_column, row_person, people = _people(table, options)
+    taken = set() if options.item else {person_column, *options.derive, *map(table.find, covariates)}
+    items = _chosen(names, [name for name in names if name not in taken], list(wanted), options)
+    scales = read_scales(items, names, options)
+    if options.item:
+        codes, labels = table.labels(options.item)
+        item, code = pd.Index(items).get_indexer(labels)[codes], np.full(len(table), _MISSING, np.int8)
+        for scale in dict.fromkeys(map(tuple, scales)):
+            rows = np.append([tuple(own) == scale for own in scales], False)[item]
+            with blame("data", "response"):
+                table.column(options.response)
+            code[rows] = _codes(table, options.response, list(scale), options, rows)
+        row, cells = np.arange(len(table)), int((item >= 0).sum())
+    else:
+        code = np.concatenate([_codes(table, name, scale, options) for name, scale in zip(items, scales, strict=True)])
+        item, row = np.indices((len(items), len(table)), np.int32).reshape(2, -1)
+        cells = len(code)
+    row, item, code = (x[code != _MISSING] for x in (row, item, code))
+    with blame("data", "reverse"):
+        reverse = np.isin(items, matching(options.reverse, names))
+    ratings = Ratings(
+        row_person[row], item, code, row, bool(options.item), people, items, scales, reverse, person_column, row_person, []
+    )  # fmt: skip
+    left_out = [name for name in names if name not in taken and name not in items]
+    return replace(
+        ratings,
+        code=np.where(reverse[item], (ratings.categories - 1).astype(np.int8)[item] - code, code),
+        scales=[scale[::-1] if turned else scale for scale, turned in zip(scales, reverse, strict=True)],
+        audit=_audit(ratings, cells - len(code), left_out),
+    )
+
+
+def _audit(raw: Ratings, missing: int, left_out: list[str]) -> list[str]:
+    """Of the codes before reverse keys, which would hide a person who ticks one column throughout."""
+    counts, code = np.bincount(raw.person, minlength=len(raw.people)), raw.code.astype(float)
+    total, squares = (np.bincount(raw.person, x, len(counts)) for x in (code, code * code))
+    constant = raw.people[(counts >= max(min(len(raw.items), 10), 5)) & (counts * squares == total * total)]
+    scales = listing(dict.fromkeys(f"{scale[0]} to {scale[-1]}" for scale in raw.scales))
+    lines = {
+        f"People ({raw.person_column or 'by row'}): {len(counts):,}, with {counts.min():,} to {counts.max():,} answers": 1,
+        f"Items: {len(raw.items):,} ({listing(raw.items)}), on the scale {scales}": 1,
+        f"Not fitted: {listing(left_out)}": left_out,
+        f"Reversed: {listing(np.array(raw.items)[raw.reverse], 50)}": raw.reverse.any(),
+        f"Missing answers: {missing:,}": missing,
+        f"People with no answer: {listing(raw.people[counts == 0])}": (counts == 0).any(),
+        f"People who gave one answer throughout, and are fitted: {listing(constant)}": len(constant),
+    }
+    return [line for line, applies in lines.items() if applies]

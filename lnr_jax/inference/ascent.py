@@ -1,0 +1,154 @@
+"""Climbing the marginal likelihoods of a batch of data sets, in lock step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, Bool, Float
+
+from lnr_jax.inference.integration import Conditional, Integrator, Totals, flatten
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.runtime import Runtime
+
+Positions = Float[np.ndarray, "sets size"]
+Matrices = Float[np.ndarray, "sets size size"]
+
+TOLERANCE = 0.01  # the distance to the maximum, in standard errors
+COMPLEX_STEP = 1e-30  # the imaginary part of f(x + ih) / h is the derivative, with no cancellation
+_ROUNDS = 40
+_STEPS = 20  # in a round, between which the rule is adapted again
+_BACKTRACKS = 8
+_MAX_MOVE = 1.0  # of any coordinate in one step
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """What a model gives the `mml` engine."""
+
+    conditional: Conditional
+    people: Any
+    """A pytree of arrays with people on the last axis."""
+    counts: Float[np.ndarray, " people"]
+    """How many people each stands for."""
+    start: Float[np.ndarray, " size"]
+    """Coordinates, each of about unit scale."""
+    parameters: Callable[[Float[np.ndarray, "*batch size"]], Any]
+    """Coordinates to the conditional's parameters, in NumPy operations that take complex numbers."""
+    report: Callable[[Any], xr.Dataset]
+    """Parameters with the axes (chain, draw) to the variables that users see, on the same condition."""
+    variance: str | None = None
+    """If the last coordinate is the variance that scales the last latent, and so may be zero: its name."""
+
+
+class Setting(NamedTuple):
+    points: int
+    dimensions: int  # the latents that matter
+    free: Bool[np.ndarray, "sets size"]
+
+
+def _lbfgs_direction(size: int, state: Any, gradient: Array, position: Array) -> tuple[Array, Any]:
+    import optax
+
+    return jax.vmap(optax.scale_by_lbfgs(size, scale_init_precond=False).update)(gradient, state, position)
+
+
+def times(matrices: Matrices, vectors: Positions) -> Positions:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+class Ascent:
+    """The data sets share a conditional and a number of coordinates."""
+
+    def __init__(self, models: Sequence[Marginal], options: Inference, runtime: Runtime) -> None:
+        self.models, self.start = models, np.stack([model.start for model in models])
+        self.people = np.array([model.counts.sum() for model in models])
+        self.integrator = Integrator(
+            models[0].conditional, [model.people for model in models], [model.counts for model in models],
+            self.parameters(self.start), runtime, options,
+        )  # fmt: skip
+        import optax  # while the kernel compiles
+
+        shapes = jax.eval_shape(jax.vmap(optax.scale_by_lbfgs(_STEPS).init), self.start)
+        self._no_memory = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        self._direction = runtime.compile_once(_lbfgs_direction, _STEPS, self._no_memory, self.start, self.start)
+        self._noise = 1e-5 * np.sqrt(self.people) + 2e-9 * self.people  # of a log-likelihood, from rounding
+        self.evaluations = 0
+
+    def parameters(self, positions: Positions) -> Any:
+        each = [model.parameters(x) for model, x in zip(self.models, positions, strict=True)]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+    def evaluate(self, positions: Positions, setting: Setting, *, outer: bool = False) -> Totals:
+        self.evaluations += 1
+        value, gradient, squared = self.integrator.totals(self.parameters(positions), *setting[:2], outer=outer)
+        nudges = 1j * COMPLEX_STEP * np.eye(positions.shape[1])
+        jacobian = np.stack(
+            [flatten(m.parameters(x + nudges)).imag for m, x in zip(self.models, positions, strict=True)]
+        )
+        jacobian *= setting.free[..., None] / COMPLEX_STEP
+        return Totals(value, times(jacobian, gradient), jacobian @ squared @ jacobian.mT if outer else squared)
+
+    def survey(self, positions: Positions, setting: Setting) -> tuple[Totals, Matrices]:
+        """Adapt the rule. Returns the totals, and rows that are about a standard error long and uncorrelated."""
+        self.integrator.adapt(self.parameters(positions))
+        here = self.evaluate(positions, setting, outer=True)
+        outer, identity = np.nan_to_num(here.outer), np.eye(positions.shape[1])
+        scale = 1 / np.sqrt(np.diagonal(outer, 0, 1, 2) + 1e-3)
+        # Few people's gradients span too few directions.
+        ridge = np.clip((len(identity) / self.people) ** 2, 1e-5, 1)[:, None, None] * identity
+        values, vectors = np.linalg.eigh(scale[..., None] * outer * scale[:, None] + ridge)
+        return here, vectors.mT / np.sqrt(np.abs(values))[..., None] * (scale * setting.free)[:, None]
+
+    def climb(
+        self, positions: Positions, setting: Setting, tolerance: float = TOLERANCE
+    ) -> tuple[Positions, Totals, Matrices]:
+        """The maximum, and `survey` there."""
+        for rounds_left in reversed(range(_ROUNDS)):
+            here, root = self.survey(positions, setting)
+            distance = np.linalg.norm(times(root, here.gradient), axis=1)
+            if not (rounds_left and (distance > tolerance).any()):
+                break
+            goal = np.where(distance > tolerance, np.maximum(distance / 100, tolerance / 3), np.inf)
+            positions = self._steps(positions, setting, here, root, goal)
+        return positions, here, root
+
+    def _steps(
+        self, positions: Positions, setting: Setting, here: Totals, root: Matrices, goal: np.ndarray
+    ) -> Positions:
+        """L-BFGS in whitened coordinates, with the nodes held still."""
+        memory, whitened = self._no_memory, np.zeros_like(positions)
+        value, slope = here.log_likelihood, times(root, here.gradient)
+        for _ in range(_STEPS):
+            if not (active := np.linalg.norm(slope, axis=1) > goal).any():
+                break
+            descent, memory = self._direction(memory, -slope, whitened)
+            direction = np.where(np.vecdot(descent := np.asarray(descent), slope)[:, None] < 0, -descent, slope)
+            move = times(root.mT, direction)
+            length = active / np.maximum(np.abs(move).max(1) / _MAX_MOVE, 1)
+            if self.models[0].variance:
+                length = np.fmin(length, np.where(move[:, -1] < 0, -0.9 * positions[:, -1] / move[:, -1], np.inf))
+            for _ in range(_BACKTRACKS):
+                found = self.evaluate(positions + length[:, None] * move, setting)
+                gained = (found.log_likelihood > value - self._noise) & np.isfinite(found.gradient).all(1)
+                if (gained | ~active).all():
+                    break
+                length = np.where(gained, length, length / 3)
+            goal, length = np.where(gained, goal, np.inf), (length * gained)[:, None]
+            positions, whitened = positions + length * move, whitened + length * direction
+            value = np.where(gained, found.log_likelihood, value)
+            slope = np.where(gained[:, None], times(root, found.gradient), slope)
+        return positions
+
+    def information(self, positions: Positions, setting: Setting, root: Matrices, advance: Callable) -> Matrices:
+        """The observed information between the rows of `root`, from differences of the gradient."""
+        gradient, rows = self.evaluate(positions, setting).gradient, []
+        for row in root.swapaxes(0, 1):
+            step = np.minimum(np.clip(4e-4 * np.sqrt(self.people), 0.005, 0.05), 0.005 / np.abs(row).max(1))[:, None]
+            step = np.where(row[:, -1:] < 0, -step, step)  # a variance must not go below zero
+            rows.append(times(root, gradient - self.evaluate(positions + step * row, setting).gradient) / step)
+            advance(1)
+        information = np.stack(rows, 1)
+        return (information + information.mT) / 2

@@ -1,0 +1,264 @@
+"""Integrating each person's latent variables out, for one data set or a batch of them.
+
+One compiled kernel serves every rule, since the number of nodes is an argument. With a single node it gives the
+slopes from which the modes are found.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.runtime import Runtime, cores, start_runtime
+from lnr_jax.numerics.arrow import Values
+from lnr_jax.numerics.quadrature import Rule, is_product, make_rule, rotations
+
+MAX_NODES = 8192
+_LADDER = (5, 7, 9, 13, 19, 27, 39, 55, 79, 111)
+_CACHED_VALUES = 4096  # a chunk with this many of the data's values keeps its temporaries in a core's cache
+_GPU_VALUES = 2**22
+_MAX_CHUNKS = 32  # in one call
+_STEP = 0.01  # sds, for the curvature at a mode
+_NEWTON_STEPS = 40
+
+
+class Conditional(Protocol):
+    """A likelihood given each person's standard normal latents. It must be hashable, with people on every last axis."""
+
+    @property
+    def dimensions(self) -> int: ...
+
+    def prepare(self, parameters: Any, people: Any) -> Any:
+        """The work that does not depend on the latents."""
+
+    def __call__(
+        self, prepared: Any, latent: Float[Array, "dimensions people"], people: Any
+    ) -> tuple[Float[Array, " people"], Float[Array, "scores people"]]:
+        """The log-likelihood, and the functions of the latents that are reported as scores."""
+
+
+class Means(NamedTuple):
+    """The log of each person's integral, and posterior means."""
+
+    log_likelihood: Float[Values, "*sets people"]
+    slope: Float[Values, "*sets dimensions people"]  # of the conditional log-likelihood, in the latents
+    scores: Float[Values, "*sets scores people"]
+    squares: Float[Values, "*sets scores people"]
+
+
+class Totals(NamedTuple):
+    log_likelihood: Float[np.ndarray, " sets"]
+    gradient: Float[np.ndarray, "sets parameters"]
+    outer: Float[np.ndarray, "sets parameters parameters"]  # the people's gradients, squared and summed
+
+
+class Scores(NamedTuple):
+    mean: Float[np.ndarray, "scores people"]
+    sd: Float[np.ndarray, "scores people"]
+    mode: Float[np.ndarray, "scores people"]
+    mode_se: Float[np.ndarray, "scores people"]
+
+
+def finer_points(points: int, dimensions: int) -> Iterator[int]:
+    """The rules to try after this one, as far as the kernel has room."""
+    finer = (finer for finer in _LADDER if finer > points)
+    return takewhile(lambda finer: len(make_rule(finer, dimensions).nodes) <= MAX_NODES, finer)
+
+
+def flatten(parameters: Any, leading: int = 1) -> Float[np.ndarray, "*leading parameters"]:
+    return np.concatenate([x.reshape(*x.shape[:leading], -1) for x in jax.tree.leaves(parameters)], -1)
+
+
+def _kernel(conditional: Conditional, rule: Rule, count: Array, chunks: tuple) -> tuple[Means, Any]:
+    def integrate(chunk: tuple) -> tuple[Means, Any]:
+        parameters, people, centre, root = chunk
+        # A copy of the parameters for each person gives each person's gradient.
+        copies = jax.tree.map(lambda x: jnp.broadcast_to(x[..., None], (*x.shape, centre.shape[-1])), parameters)
+        prepared, pull_back = jax.vjp(lambda copies: conditional.prepare(copies, people), copies)
+
+        @jax.jit
+        def at(latent: Array) -> tuple[Array, Any]:
+            value, slopes, scores = jax.vjp(partial(conditional, people=people), prepared, latent, has_aux=True)
+            ones = jnp.ones_like(value)
+            return value - sum(x * x for x in latent) / 2, (ones, *slopes(ones), scores, scores * scores)
+
+        def add(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+            value, terms = at(sum((rule.nodes[k, d] * axis for d, axis in enumerate(root)), centre))
+            peak = jnp.maximum(state[0], value := value + rule.log_weights[k])
+            old, new = jnp.exp(state[0] - peak), jnp.exp(value - peak)
+            return peak, jax.tree.map(lambda total, term: old * total + new * term, state[1], terms)
+
+        lowest, zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(at, centre))
+        peak, (mass, *sums) = jax.lax.fori_loop(0, count, add, (lowest + jnp.finfo(centre.dtype).min, zeros))
+        gradient, *means = jax.tree.map(lambda total: total / mass, sums)
+        return Means(peak + jnp.log(mass), *means), pull_back(gradient)[0]
+
+    return jax.lax.map(integrate, chunks)
+
+
+class Integrator:
+    """Data sets are cut into chunks of people, and the cores share the chunks.
+
+    `parameters` is always a pytree whose leaves have a first axis of data sets.
+    """
+
+    def __init__(
+        self, conditional: Conditional, people: Sequence[Any], counts: Sequence[np.ndarray], parameters: Any,
+        runtime: Runtime, options: Inference,
+    ) -> None:  # fmt: skip
+        self.dimensions, self._runtime, self._seed = conditional.dimensions, runtime, options.seed
+        self._dtype = options.dtype
+        self._sizes = [len(count) for count in counts]
+        each = sum(leaf[..., 0].size for leaf in jax.tree.leaves(people[0]))
+        on_cpu, most = jax.default_backend() == "cpu", max(self._sizes)
+        self._per_set = -(-most // max(32, (_CACHED_VALUES if on_cpu else _GPU_VALUES) // each))
+        self._width = 16 * -(-most // (16 * self._per_set))
+        total, workers = self._per_set * len(people), cores() if on_cpu else 1
+        length = -(-total // (workers * -(-total // (workers * _MAX_CHUNKS))))
+        # The last call repeats chunks, so that all have one shape.
+        self._calls = [np.arange(first, first + length) % total for first in range(0, total, length)]
+        self._total = total
+
+        self.counts = np.stack([self._padded(count.astype(float), "constant") for count in counts])
+        self._counts = self._chunked(self.counts)
+        stacked = jax.tree.map(lambda *sets: self._chunked(np.stack([self._padded(x, "edge") for x in sets])), *people)
+        self._people = jax.device_put([jax.tree.map(lambda x, call=call: x[call], stacked) for call in self._calls])
+        # The latent is centre + node @ root, with people first for NumPy's linear algebra.
+        self.centre = np.zeros((*self.counts.shape, self.dimensions))
+        self.root = np.zeros((*self.centre.shape, 1)) + np.eye(self.dimensions)
+        self._placed: dict[int, tuple] = {}
+        self._point = self._rule(Rule(np.zeros((1, 1)), np.zeros(1)))
+        example = self._chunks(0, self._cast(parameters), self._chunked_placement(self.centre, self.root))
+        self._kernel = runtime.compile_once(_kernel, conditional, *self._point, example)
+
+    def _padded(self, array: np.ndarray, mode: Any) -> np.ndarray:
+        return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, self._per_set * self._width - array.shape[-1])], mode)
+
+    def _chunked(self, array: Float[np.ndarray, "sets ... people"]) -> Float[np.ndarray, "chunks ... width"]:
+        split = np.moveaxis(array.reshape(*array.shape[:-1], self._per_set, self._width), -2, 1)
+        return split.reshape(-1, *split.shape[2:]).astype(self._dtype if array.dtype.kind == "f" else array.dtype)
+
+    def _joined(self, calls: Sequence[np.ndarray]) -> Float[np.ndarray, "sets per_set ..."]:
+        return np.concatenate(calls)[: self._total].reshape(len(self._sizes), self._per_set, *calls[0].shape[1:])
+
+    def _cast(self, parameters: Any) -> Any:
+        return jax.tree.map(lambda x: np.asarray(x, self._dtype), parameters)
+
+    def _chunked_placement(self, centre: np.ndarray, root: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        centre, root = (self._chunked(np.moveaxis(x, 1, -1)) for x in (centre, root))
+        return [(centre[call], root[call]) for call in self._calls]
+
+    def _chunks(self, i: int, parameters: Any, placement: list) -> tuple:
+        return jax.tree.map(lambda x: x[self._calls[i] // self._per_set], parameters), self._people[i], *placement[i]
+
+    def _rule(self, rule: Rule) -> tuple[Rule, np.ndarray]:
+        (count, dimensions), nodes = rule.nodes.shape, np.zeros((MAX_NODES, self.dimensions), self._dtype)
+        nodes[:count, :dimensions] = rule.nodes
+        log_weights = np.resize((rule.log_weights + (rule.nodes**2).sum(1) / 2).astype(self._dtype), MAX_NODES)
+        return jax.device_put((Rule(nodes, log_weights), np.int32(count)))
+
+    def _run(self, parameters: Any, rule: tuple, placement: list, keep: Callable[[int, Means, Any], Any]) -> Any:
+        parameters = self._cast(parameters)
+
+        def call(i: int) -> Any:
+            return keep(i, *jax.tree.map(np.asarray, self._kernel(*rule, self._chunks(i, parameters, placement))))
+
+        return jax.tree.map(lambda *calls: self._joined(calls), *self._runtime.map(call, range(len(self._calls))))
+
+    def _means(self, parameters: Any, rule: tuple, placement: list) -> Means:
+        """With people on the second axis."""
+        chunks = self._run(parameters, rule, placement, lambda _, means, gradient: means)
+        return Means(*(np.moveaxis(x, -1, 2).reshape(len(x), -1, *x.shape[2:-1]).astype(float) for x in chunks))
+
+    def _at(self, parameters: Any, latent: Float[np.ndarray, "sets people dimensions"]) -> Means:
+        """The log-density of the latents and the data together, its slope, and the scores."""
+        found = self._means(parameters, self._point, self._chunked_placement(latent, self.root))
+        return found._replace(slope=found.slope - latent)
+
+    def adapt(self, parameters: Any, tolerance: float = 0.1) -> tuple[np.ndarray, np.ndarray]:
+        """Centre and scale the rule at each person's mode, by Newton's method, until no step exceeds `tolerance` sds.
+
+        Returns the scores there, and their standard errors.
+        """
+        here = self._at(parameters, self.centre)
+        for _ in range(_NEWTON_STEPS):
+            axes = np.moveaxis(self.root, 2, 0)
+            beside = [self._at(parameters, self.centre + _STEP * axis) for axis in axes]
+            curvature = np.stack([here.slope - x.slope for x in beside], 2) @ self.root.mT / _STEP
+            correction = _inverse_root(curvature)
+            score_slopes = correction @ np.stack([x.scores - here.scores for x in beside], 2) / _STEP
+            self.root = correction @ self.root
+            whitened = np.nan_to_num(np.einsum("spij,spj->spi", self.root, here.slope))
+            step = np.einsum("spi,spij->spj", whitened, self.root)
+            step /= np.maximum(np.abs(step).max(2, keepdims=True) / 1.5, 1)
+            for _ in range(8):
+                moved = self._at(parameters, self.centre + step)
+                if not (worse := moved.log_likelihood < here.log_likelihood - 1e-3).any():
+                    break
+                step[worse] /= 4
+            self.centre, here = self.centre + step, moved
+            if np.abs(whitened).max() < tolerance:
+                break
+        self._placed.clear()
+        return here.scores, np.sqrt((score_slopes**2).sum(2))
+
+    def _placement(self, dimensions: int) -> tuple[list, Float[np.ndarray, " sets"]]:
+        """For a rule over the first `dimensions`. The likelihood must not depend on the others."""
+        if dimensions not in self._placed:
+            centre, root = self.centre.copy(), self.root.copy()
+            # Triangular, so that the last latent follows the last coordinate of the nodes alone.
+            backwards = np.flip((root.mT @ root)[..., :dimensions, :dimensions], (2, 3))
+            part = np.flip(np.linalg.cholesky(backwards).mT, (2, 3))
+            log_volume = (np.log(np.diagonal(part, 0, 2, 3)).sum(2) * self.counts).sum(1)
+            if not is_product(dimensions):  # a rotation for each person, so that their errors cancel
+                turns = rotations(np.random.default_rng(self._seed), part.shape[1], dimensions - 1)
+                part[..., :-1, :] = turns @ part[..., :-1, :]
+            centre[..., dimensions:], root[:] = 0, 0
+            root[..., :dimensions, :dimensions] = part
+            self._placed[dimensions] = self._chunked_placement(centre, root), log_volume
+        return self._placed[dimensions]
+
+    def totals(self, parameters: Any, points: int, dimensions: int, *, outer: bool = False) -> Totals:
+        """The gradient is in the flattened parameters."""
+
+        def add_up(i: int, means: Means, gradient: Any) -> tuple:
+            counts, leaves = self._counts[self._calls[i]], jax.tree.leaves(gradient)
+            each = np.concatenate([x.reshape(len(x), -1, self._width) for x in leaves], 1)
+            squared = (each * counts[:, None]) @ each.mT if outer else counts[:, :0]
+            return np.vecdot(means.log_likelihood, counts, dtype=float), (each @ counts[..., None])[..., 0], squared
+
+        placement, log_volume = self._placement(dimensions)
+        chunks = self._run(parameters, self._rule(make_rule(points, dimensions)), placement, add_up)
+        value, gradient, squared = (x.sum(1, dtype=float) for x in chunks)
+        return Totals(value + log_volume, gradient, squared)
+
+    def scores(self, parameters: Any) -> list[Scores]:
+        """With as many points as it takes for every person's means to settle."""
+        mode, mode_se = self.adapt(parameters, tolerance=1e-3)
+        placement, mean = self._placement(self.dimensions)[0], np.inf
+        for points in finer_points(5, self.dimensions):
+            found = self._means(parameters, self._rule(make_rule(points, self.dimensions)), placement)
+            change, mean = np.abs(found.scores - mean), found.scores
+            sd = np.sqrt(np.maximum(found.squares - mean**2, 0))
+            if (change <= (0.01 if is_product(self.dimensions) else 0.1) * sd + 1e-3).all():
+                break
+        return [Scores(*(x[i, :size].T for x in (mean, sd, mode, mode_se))) for i, size in enumerate(self._sizes)]
+
+
+def score_people(conditional: Conditional, people: Any, parameters: Any, options: Inference) -> Scores:
+    """For one data set, at given parameters."""
+    parameters, counts = jax.tree.map(lambda x: x[None], parameters), np.ones(jax.tree.leaves(people)[0].shape[-1])
+    with start_runtime() as runtime:
+        return Integrator(conditional, [people], [counts], parameters, runtime, options).scores(parameters)[0]
+
+
+def _inverse_root(curvature: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n n"]:
+    """R, with R' R the inverse. Where the curvature is too low, R doubles the width at most."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature + curvature.mT) / 2)
+    return vectors.mT / np.sqrt(np.maximum(np.abs(values), 0.25))[..., None]

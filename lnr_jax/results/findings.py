@@ -1,0 +1,54 @@
+"""What a family hands back, and the fit that is made of it."""
+
+import platform
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jax
+import pandas as pd
+import xarray as xr
+
+from lnr_jax.inference.outcome import Outcome, per_unit
+from lnr_jax.results.fit import Fit
+
+_LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
+
+
+class Findings(NamedTuple):
+    outcome: Outcome
+    record: dict[str, Any]  # for run.json
+    groupings: dict[str, str]  # the dimensions that get a table of their own, by its title
+    scores: pd.DataFrame | None = None  # the table of people, where it is more than their parameters
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def make_fit(findings: Findings, record: dict[str, Any], seconds: dict[str, float]) -> Fit:
+    outcome = findings.outcome
+    groups = {"posterior": outcome.posterior, "sample_stats": outcome.sample_stats}
+    numbers = {dim: outcome.posterior[dim].values for dim in ("chain", "draw")}
+    tree = xr.DataTree.from_dict({name: x.assign_coords(numbers) for name, x in groups.items() if x is not None})
+    tree["posterior"].attrs |= {"inference_library": "lnr_jax", "inference_library_version": _versions()["lnr-jax"]}
+    if (scores := findings.scores) is not None:
+        coords = {"person": scores.index.to_numpy(object), "column": list(scores)}
+        tree["scores"] = xr.Dataset({"value": (("person", "column"), scores.to_numpy(float))}, coords)
+    device = jax.devices()[0]
+    run = {
+        "converged": outcome.verdict.converged,
+        "problems": outcome.verdict.problems,
+        "method": outcome.method,
+        "device": device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})",
+        "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
+        "diagnostics": outcome.verdict.figures,
+        **outcome.criteria,
+        **record,
+        **findings.record,
+        "groupings": {title: dim for title, dim in findings.groupings.items() if dim in outcome.posterior.dims},
+        "per_unit": per_unit(outcome.posterior),
+        "versions": dict(_versions()),
+    }
+    return Fit(tree, run, outcome.summary.drop(columns="variable"))

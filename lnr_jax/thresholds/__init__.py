@@ -1,0 +1,5 @@
+"""The scaled threshold model of extreme response style, and its relatives."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

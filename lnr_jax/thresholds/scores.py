@@ -1,0 +1,109 @@
+"""People's traits and styles, with a row for each row of the data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table, label
+from lnr_jax.errors import InputError, listing
+from lnr_jax.inference.integration import Scores, score_people
+from lnr_jax.inference.options import Inference
+from lnr_jax.inference.progress import Progress
+from lnr_jax.thresholds.answers import MISSING
+from lnr_jax.thresholds.likelihood import Likelihood, Parameters
+from lnr_jax.thresholds.options import Thresholds
+from lnr_jax.thresholds.questionnaire import Questionnaire
+
+
+def score_names(questionnaire: Questionnaire) -> list[str]:
+    """In the order of the likelihood's scores."""
+    traits = [f"trait[{name}]" for name in questionnaire.traits] if len(questionnaire.traits) > 1 else ["trait"]
+    return traits + ([] if questionnaire.options.variant == "grm" else ["log_style", "style"])
+
+
+def integrate(
+    questionnaire: Questionnaire, likelihood: Likelihood, parameters: Parameters, options: Inference
+) -> Scores:
+    first, pattern = questionnaire.patterns()
+    return Scores(*(x[:, pattern] for x in score_people(likelihood, questionnaire.people(first), parameters, options)))
+
+
+def from_draws(posterior: xr.Dataset) -> tuple[Float[np.ndarray, "scores people"], Float[np.ndarray, "scores people"]]:
+    """Means and sds."""
+    trait = posterior["trait"].values
+    draws = [*np.moveaxis(trait.reshape(*trait.shape[:3], -1), 3, 0)]
+    draws += [np.log(posterior["style"].values), posterior["style"].values] if "style" in posterior else []
+    return np.array([x.mean((0, 1), dtype=float) for x in draws]), np.array([x.std((0, 1)) for x in draws], float)
+
+
+def reliability(questionnaire: Questionnaire, scores: Scores) -> dict[str, float]:
+    """The share of each score's variance that lies between the people's posterior means."""
+    mean, sd = (x[:, questionnaire.answers > 0] for x in scores[:2])
+    total = mean.var(1) + (sd**2).mean(1)
+    named = zip(score_names(questionnaire), mean.var(1), total, strict=True)
+    return {name: float(between / total) for name, between, total in named if name != "style" and total > 1e-9}
+
+
+def score_table(questionnaire: Questionnaire, scores: Scores) -> pd.DataFrame:
+    """Scores are blank for people with no answer, and for a wide table's rows that were left out."""
+    ratings, table = questionnaire.ratings, questionnaire.table
+    columns: dict[str, np.ndarray] = {"answers": questionnaire.answers}
+    for name, *values in zip(score_names(questionnaire), *scores, strict=True):
+        for suffix, value in zip(("", " sd", " mode", " mode se"), values, strict=True):
+            if name != "log_style":
+                columns[name + suffix] = np.where(questionnaire.answers > 0, value, np.nan)
+    if ratings.long:
+        return pd.DataFrame(columns, pd.Index(ratings.people, name="person"))
+    people = [pd.Series(ratings.people, table.frame.index)]
+    for rows in table.dropped:
+        named = rows.get(ratings.person_column)
+        people.append(pd.Series(table.row_numbers(rows), rows.index) if named is None else named.fillna("").map(label))
+    labels = pd.concat(people).sort_index().loc[: table.last_filled_row()]
+    found = pd.DataFrame(columns, table.frame.index).reindex(labels.index).fillna({"answers": 0})
+    return found.astype({"answers": int}).set_axis(pd.Index(labels.astype(str), name="person"))
+
+
+def scoring_record(questionnaire: Questionnaire, likelihood: Likelihood, parameters: Parameters) -> dict[str, Any]:
+    """Everything that scoring new people takes, besides the config."""
+    return {
+        "items": questionnaire.items,
+        "categories": questionnaire.ratings.categories.tolist(),
+        "reverse": [
+            item for item, turned in zip(questionnaire.items, questionnaire.ratings.reverse, strict=True) if turned
+        ],
+        "traits": {
+            name: [item for item, own in zip(questionnaire.items, likelihood.trait_of, strict=True) if own == t]
+            for t, name in enumerate(questionnaire.traits)
+        },
+        "possible": likelihood.possible,
+        "parameters": {name: x.tolist() for name, x in parameters._asdict().items() if x is not None},
+        "levels": questionnaire.variables.levels,
+        "moments": questionnaire.table.moments,
+    }
+
+
+def score(
+    table: Table, data: Data, model: Thresholds, record: dict, options: Inference, progress: Progress
+) -> pd.DataFrame:
+    """New people, under the parameters of `scoring_record`."""
+    data = data.model_copy(update={"items": record["items"], "ignore": [], "reverse": record["reverse"]})
+    model = model.model_copy(update={"traits": record["traits"]})
+    questionnaire = Questionnaire(table, data, model, record["levels"])
+    if questionnaire.ratings.categories.tolist() != record["categories"]:
+        raise InputError("the items must have as many categories as they had in the fit.", ("data", "scale"))
+    possible, response = np.array(record["possible"]), questionnaire.response
+    unseen = (response != MISSING) & ~possible[response, np.arange(len(response))[:, None]]
+    response[unseen], questionnaire.answers = MISSING, questionnaire.answers - unseen.sum(0)
+    progress.say("\n".join([*table.audit(), *questionnaire.ratings.audit]))
+    if unseen.any():
+        items = listing(np.array(questionnaire.items)[unseen.any(1)])
+        progress.warn(f"{unseen.sum():,} answers to {items} are not used: nobody in the fit chose their category.")
+    parameters = Parameters(**{name: np.array(x) for name, x in record["parameters"].items()})
+    with progress.phase("scoring"):
+        return score_table(
+            questionnaire, integrate(questionnaire, questionnaire.likelihood(possible), parameters, options)
+        )
