@@ -56,12 +56,15 @@ def transport(
     loc = jnp.broadcast_to(base.loc, fn.shape()).reshape(z.shape)
     # In units of the prior (u = loc + scale @ standard) nothing is inverted, so a variance of zero is harmless.
     if isinstance(base, dist.Normal):
-        sd = jnp.broadcast_to(base.scale, fn.shape()).reshape(z.shape)
-        information = jnp.diagonal(precision, axis1=1, axis2=2)
+        # Flat, since XLA's sums over a short last axis are several times slower.
+        information = jnp.diagonal(precision, axis1=1, axis2=2) if z.shape[1] > 1 else precision
+        sd = jnp.broadcast_to(base.scale, fn.shape())
+        sd, loc, anchor, slope, information = (x.ravel() for x in (sd, loc, anchor, slope, information))
         shrink = lax.rsqrt(1 + sd * sd * information)
         centre = shrink * shrink * sd * (slope + information * (anchor - loc))
-        standard = centre + shrink * z
-        conditional = Conditional(loc + sd * standard, loc + sd * centre, (sd * shrink)[..., None] * identity)
+        standard = centre + shrink * z.ravel()
+        value, mean, root = (x.reshape(z.shape) for x in (loc + sd * standard, loc + sd * centre, sd * shrink))
+        conditional = Conditional(value, mean, root[..., None] * identity)
     else:
         scale = jnp.broadcast_to(base.scale_tril, (*fn.shape(), z.shape[1])).reshape(precision.shape)
         # Both factors are lower triangular, so the root does not rotate as the prior changes.
@@ -70,4 +73,4 @@ def transport(
         lead = times(root.mT, slope + times(precision, anchor - loc))
         standard = times(inverse, lead + z)
         conditional = Conditional(loc + times(scale, standard), loc + times(root, lead), root)
-    return conditional, (jnp.log(shrink) - 0.5 * standard * standard - LOG_SQRT_2PI).sum(1)
+    return conditional, (jnp.log(shrink) - 0.5 * standard * standard - LOG_SQRT_2PI).reshape(z.shape).sum(1)

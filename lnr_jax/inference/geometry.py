@@ -161,12 +161,13 @@ def rescale(
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
     """Some L-BFGS steps in whitened coordinates, and the log-density gained."""
     before = float(target.probe(position, geometry.stand_ins).log_density)
+    moves = np.arange(len(position)) >= sum(target.partition[:2]) * target.model.holds_start
 
     def loss(whitened: Position) -> tuple[float, Position]:
         value, gradient, *_ = target.probe(position + geometry.root.times(whitened), geometry.stand_ins)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1 + abs(before), np.zeros_like(whitened)  # finite, so that the line search backs off
-        return before - value, -geometry.root.transpose_times(gradient)
+        return before - value, -geometry.root.transpose_times(gradient) * moves
 
     limits = {"maxiter": 60, "maxfun": 100, "gtol": 0.02}
     found = minimize(loss, np.zeros_like(position), jac=True, method="L-BFGS-B", options=limits)

@@ -56,6 +56,8 @@ class Model:
     """Whether the observed sites add up to the data's log-likelihood, as DIC needs."""
     report: Callable[[SiteDraws], xr.Dataset] | None = None
     """Site values to the labelled variables that users see. Default: the sites themselves."""
+    holds_start: bool = False
+    """Keep all but the people at `start` until warm-up, since the joint mode is far from the posterior's bulk."""
     whitens_well: bool = False
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
 
