@@ -41,6 +41,10 @@ def natural_order(text: str) -> tuple[int, float, list[str | int], str]:
     return 1, 0, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))], text
 
 
+def _hashable(column: pd.Series) -> pd.Series:
+    return column if pd.api.types.is_numeric_dtype(column) else column.astype(str)
+
+
 @dataclass(frozen=True)
 class Factor:
     """Codes into `levels`, whose order does not depend on the order of the rows."""
@@ -68,7 +72,7 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, source: str = "the data", decimal: str = ".") -> Self:
-        hashes = pd.util.hash_pandas_object(frame.astype(str), index=False).to_numpy()
+        hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False).to_numpy()
         frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
         frame.index = pd.RangeIndex(1, len(frame) + 1)
         return cls(frame, source, hashlib.sha256(hashes.tobytes()).hexdigest(), decimal=decimal)

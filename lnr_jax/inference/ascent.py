@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from lnr_jax.inference.integration import Conditional, Integrator, Totals, flatten
 from lnr_jax.inference.options import Inference
@@ -16,11 +16,12 @@ from lnr_jax.inference.runtime import Runtime
 Positions = Float[np.ndarray, "sets size"]
 Matrices = Float[np.ndarray, "sets size size"]
 
-TOLERANCE = 0.01  # the distance to the maximum, in standard errors
+TOLERANCE = 0.02  # the distance to the maximum, in standard errors
 COMPLEX_STEP = 1e-30  # the imaginary part of f(x + ih) / h is the derivative, with no cancellation
 _ROUNDS = 40
 _STEPS = 20  # in a round, between which the rule is adapted again
 _BACKTRACKS = 8
+_MAX_DIFFERENCE = 0.003
 _MAX_MOVE = 1.0  # of any coordinate in one step
 
 
@@ -35,6 +36,8 @@ class Marginal:
     """How many people each stands for."""
     start: Float[np.ndarray, " size"]
     """Coordinates, each of about unit scale."""
+    groups: Int[np.ndarray, " size"]
+    """Given the latents, coordinates of different groups meet in no term. Those marked -1 may meet any."""
     parameters: Callable[[Float[np.ndarray, "*batch size"]], Any]
     """Coordinates to the conditional's parameters, in NumPy operations that take complex numbers."""
     report: Callable[[Any], xr.Dataset]
@@ -75,20 +78,19 @@ class Ascent:
         self._no_memory = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         self._direction = runtime.compile_once(_lbfgs_direction, _STEPS, self._no_memory, self.start, self.start)
         self._noise = 1e-5 * np.sqrt(self.people) + 2e-9 * self.people  # of a log-likelihood, from rounding
-        self.evaluations = 0
 
     def parameters(self, positions: Positions) -> Any:
         each = [model.parameters(x) for model, x in zip(self.models, positions, strict=True)]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
-    def evaluate(self, positions: Positions, setting: Setting, *, outer: bool = False) -> Totals:
-        self.evaluations += 1
-        value, gradient, squared = self.integrator.totals(self.parameters(positions), *setting[:2], outer=outer)
+    def _jacobian(self, positions: Positions, setting: Setting) -> Float[np.ndarray, "sets size parameters"]:
         nudges = 1j * COMPLEX_STEP * np.eye(positions.shape[1])
-        jacobian = np.stack(
-            [flatten(m.parameters(x + nudges)).imag for m, x in zip(self.models, positions, strict=True)]
-        )
-        jacobian *= setting.free[..., None] / COMPLEX_STEP
+        each = [flatten(model.parameters(x + nudges)).imag for model, x in zip(self.models, positions, strict=True)]
+        return np.stack(each) * (setting.free[..., None] / COMPLEX_STEP)
+
+    def evaluate(self, positions: Positions, setting: Setting, *, outer: bool = False) -> Totals:
+        value, gradient, squared = self.integrator.totals(self.parameters(positions), *setting[:2], outer=outer)
+        jacobian = self._jacobian(positions, setting)
         return Totals(value, times(jacobian, gradient), jacobian @ squared @ jacobian.mT if outer else squared)
 
     def survey(self, positions: Positions, setting: Setting) -> tuple[Totals, Matrices]:
@@ -111,7 +113,9 @@ class Ascent:
             distance = np.linalg.norm(times(root, here.gradient), axis=1)
             if not (rounds_left and (distance > tolerance).any()):
                 break
-            goal = np.where(distance > tolerance, np.maximum(distance / 100, tolerance / 3), np.inf)
+            goal = np.where(
+                distance > tolerance, np.maximum(np.minimum(distance / 10, distance**2 / 300), tolerance / 3), np.inf
+            )
             positions = self._steps(positions, setting, here, root, goal)
         return positions, here, root
 
@@ -142,13 +146,27 @@ class Ascent:
             slope = np.where(gained[:, None], times(root, found.gradient), slope)
         return positions
 
-    def information(self, positions: Positions, setting: Setting, root: Matrices, advance: Callable) -> Matrices:
-        """The observed information between the rows of `root`, from differences of the gradient."""
-        gradient, rows = self.evaluate(positions, setting).gradient, []
-        for row in root.swapaxes(0, 1):
-            step = np.minimum(np.clip(4e-4 * np.sqrt(self.people), 0.005, 0.05), 0.005 / np.abs(row).max(1))[:, None]
-            step = np.where(row[:, -1:] < 0, -step, step)  # a variance must not go below zero
-            rows.append(times(root, gradient - self.evaluate(positions + step * row, setting).gradient) / step)
-            advance(1)
-        information = np.stack(rows, 1)
-        return (information + information.mT) / 2
+    def information(self, positions: Positions, setting: Setting, scales: Positions) -> Matrices:
+        """The observed information, by Louis's identity: that of the complete data, less what is missing.
+
+        The former has no entries between groups, so one difference of gradients gives a column for every group.
+        `scales` are rough standard errors.
+        """
+        jacobian, groups = self._jacobian(positions, setting), self.models[0].groups
+        missing = self.integrator.missing_information(self.parameters(positions), *setting[:2])
+        missing = jacobian @ missing @ jacobian.mT
+        shared, same = groups < 0, groups[:, None] == groups
+        turn = np.tril(same, -1).sum(1)
+        turn[shared] += turn.max() + 1
+        above = np.minimum(scales / 10, _MAX_DIFFERENCE) * setting.free
+        below = above.copy()
+        if self.models[0].variance:
+            below[:, -1] = np.minimum(below[:, -1], positions[:, -1] / 2)
+        complete = np.zeros_like(missing)
+        for moved in (turn == number for number in np.unique(turn)):
+            low, high = (self.evaluate(positions + moved * step, setting).gradient for step in (-below, above))
+            change = low - high + times(missing, moved * (above + below))
+            columns = change[..., None] / np.where(setting.free, above + below, np.inf)[:, None, moved]
+            complete[..., moved] = columns * (same | shared)[:, moved]
+        complete[:, shared[:, None] & ~shared] = complete.mT[:, shared[:, None] & ~shared]
+        return (complete + complete.mT) / 2 - missing

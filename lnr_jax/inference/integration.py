@@ -1,18 +1,18 @@
 """Integrating each person's latent variables out, for one data set or a batch of them.
 
-One compiled kernel serves every rule, since the number of nodes is an argument. With a single node it gives the
+One compiled kernel serves every rule, since the span of nodes is an argument. With a single node it gives the
 slopes from which the modes are found.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.runtime import Runtime, cores, start_runtime
@@ -75,7 +75,7 @@ def flatten(parameters: Any, leading: int = 1) -> Float[np.ndarray, "*leading pa
     return np.concatenate([x.reshape(*x.shape[:leading], -1) for x in jax.tree.leaves(parameters)], -1)
 
 
-def _kernel(conditional: Conditional, rule: Rule, count: Array, chunks: tuple) -> tuple[Means, Any]:
+def _kernel(conditional: Conditional, rule: Rule, span: Int[Array, "2"], chunks: tuple) -> tuple[Means, Any]:
     def integrate(chunk: tuple) -> tuple[Means, Any]:
         parameters, people, centre, root = chunk
         # A copy of the parameters for each person gives each person's gradient.
@@ -95,7 +95,7 @@ def _kernel(conditional: Conditional, rule: Rule, count: Array, chunks: tuple) -
             return peak, jax.tree.map(lambda total, term: old * total + new * term, state[1], terms)
 
         lowest, zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(at, centre))
-        peak, (mass, *sums) = jax.lax.fori_loop(0, count, add, (lowest + jnp.finfo(centre.dtype).min, zeros))
+        peak, (mass, *sums) = jax.lax.fori_loop(span[0], span[1], add, (lowest + jnp.finfo(centre.dtype).min, zeros))
         gradient, *means = jax.tree.map(lambda total: total / mass, sums)
         return Means(peak + jnp.log(mass), *means), pull_back(gradient)[0]
 
@@ -133,7 +133,8 @@ class Integrator:
         self.centre = np.zeros((*self.counts.shape, self.dimensions))
         self.root = np.zeros((*self.centre.shape, 1)) + np.eye(self.dimensions)
         self._placed: dict[int, tuple] = {}
-        self._point = self._rule(Rule(np.zeros((1, 1)), np.zeros(1)))
+        self._rule = cache(self._pad_rule)
+        self._point = self._rule(1, 1)
         example = self._chunks(0, self._cast(parameters), self._chunked_placement(self.centre, self.root))
         self._kernel = runtime.compile_once(_kernel, conditional, *self._point, example)
 
@@ -143,9 +144,6 @@ class Integrator:
     def _chunked(self, array: Float[np.ndarray, "sets ... people"]) -> Float[np.ndarray, "chunks ... width"]:
         split = np.moveaxis(array.reshape(*array.shape[:-1], self._per_set, self._width), -2, 1)
         return split.reshape(-1, *split.shape[2:]).astype(self._dtype if array.dtype.kind == "f" else array.dtype)
-
-    def _joined(self, calls: Sequence[np.ndarray]) -> Float[np.ndarray, "sets per_set ..."]:
-        return np.concatenate(calls)[: self._total].reshape(len(self._sizes), self._per_set, *calls[0].shape[1:])
 
     def _cast(self, parameters: Any) -> Any:
         return jax.tree.map(lambda x: np.asarray(x, self._dtype), parameters)
@@ -157,24 +155,28 @@ class Integrator:
     def _chunks(self, i: int, parameters: Any, placement: list) -> tuple:
         return jax.tree.map(lambda x: x[self._calls[i] // self._per_set], parameters), self._people[i], *placement[i]
 
-    def _rule(self, rule: Rule) -> tuple[Rule, np.ndarray]:
-        (count, dimensions), nodes = rule.nodes.shape, np.zeros((MAX_NODES, self.dimensions), self._dtype)
-        nodes[:count, :dimensions] = rule.nodes
+    def _pad_rule(self, points: int, dimensions: int) -> tuple[Rule, np.ndarray]:
+        """And the span of its nodes. The weights are those of a plain integral, without the normal density."""
+        rule, nodes = make_rule(points, dimensions), np.zeros((MAX_NODES, self.dimensions), self._dtype)
+        nodes[: len(rule.nodes), :dimensions] = rule.nodes
         log_weights = np.resize((rule.log_weights + (rule.nodes**2).sum(1) / 2).astype(self._dtype), MAX_NODES)
-        return jax.device_put((Rule(nodes, log_weights), np.int32(count)))
+        return jax.device_put(Rule(nodes, log_weights)), np.array([0, len(rule.nodes)], np.int32)
 
-    def _run(self, parameters: Any, rule: tuple, placement: list, keep: Callable[[int, Means, Any], Any]) -> Any:
+    def _map(self, parameters: Any, placement: list, job: Callable[[int, Callable], Any]) -> list[Any]:
+        """Each job gets its number, and the kernel on its chunks as a function of the rule and the span."""
         parameters = self._cast(parameters)
 
         def call(i: int) -> Any:
-            return keep(i, *jax.tree.map(np.asarray, self._kernel(*rule, self._chunks(i, parameters, placement))))
+            chunks = self._chunks(i, parameters, placement)
+            return job(i, lambda *rule: jax.tree.map(np.asarray, self._kernel(*rule, chunks)))
 
-        return jax.tree.map(lambda *calls: self._joined(calls), *self._runtime.map(call, range(len(self._calls))))
+        return self._runtime.map(call, range(len(self._calls)))
 
     def _means(self, parameters: Any, rule: tuple, placement: list) -> Means:
         """With people on the second axis."""
-        chunks = self._run(parameters, rule, placement, lambda _, means, gradient: means)
-        return Means(*(np.moveaxis(x, -1, 2).reshape(len(x), -1, *x.shape[2:-1]).astype(float) for x in chunks))
+        calls = zip(*self._map(parameters, placement, lambda _, kernel: kernel(*rule)[0]), strict=True)
+        joined = (np.moveaxis(np.concatenate(x, dtype=float)[: self._total], -1, 1) for x in calls)
+        return Means(*(x.reshape(*self.counts.shape, *x.shape[2:]) for x in joined))
 
     def _at(self, parameters: Any, latent: Float[np.ndarray, "sets people dimensions"]) -> Means:
         """The log-density of the latents and the data together, its slope, and the scores."""
@@ -224,26 +226,59 @@ class Integrator:
             self._placed[dimensions] = self._chunked_placement(centre, root), log_volume
         return self._placed[dimensions]
 
+    def _sums(self, i: int, gradient: Any, weights: Float[np.ndarray, "chunks width"], outer: bool) -> list[tuple]:
+        """For each data set in a call, the weighted sums of the people's gradients and of their outer products."""
+        sets = self._calls[i][: self._total - self._calls[i][0]] // self._per_set
+        leaves = [x.reshape(len(x), -1, self._width).swapaxes(0, 1) for x in jax.tree.leaves(gradient)]
+        each, sums = np.concatenate(leaves), []
+        for own in range(sets[0], sets[-1] + 1):
+            chunks = slice(*np.searchsorted(sets, [own, own + 1]))
+            part, weight = each[:, chunks].reshape(len(each), -1), weights[chunks].ravel()
+            rooted = part * np.sqrt(weight) if outer else part[:0]
+            sums.append((own, chunks, part @ weight, rooted @ rooted.T))
+        return sums
+
     def totals(self, parameters: Any, points: int, dimensions: int, *, outer: bool = False) -> Totals:
         """The gradient is in the flattened parameters."""
+        (placement, log_volume), rule = self._placement(dimensions), self._rule(points, dimensions)
 
-        def add_up(i: int, means: Means, gradient: Any) -> tuple:
-            counts, leaves = self._counts[self._calls[i]], jax.tree.leaves(gradient)
-            each = np.concatenate([x.reshape(len(x), -1, self._width) for x in leaves], 1)
-            squared = (each * counts[:, None]) @ each.mT if outer else counts[:, :0]
-            return np.vecdot(means.log_likelihood, counts, dtype=float), (each @ counts[..., None])[..., 0], squared
+        def job(i: int, kernel: Callable) -> list[tuple]:
+            (means, gradient), counts = kernel(*rule), self._counts[self._calls[i]]
+            values = np.vecdot(means.log_likelihood, counts, dtype=float)
+            return [(own, values[chunks].sum(), *sums) for own, chunks, *sums in self._sums(i, gradient, counts, outer)]
 
-        placement, log_volume = self._placement(dimensions)
-        chunks = self._run(parameters, self._rule(make_rule(points, dimensions)), placement, add_up)
-        value, gradient, squared = (x.sum(1, dtype=float) for x in chunks)
+        value, gradient, squared = self._by_set(self._map(parameters, placement, job))
         return Totals(value + log_volume, gradient, squared)
+
+    def missing_information(self, parameters: Any, points: int, dimensions: int) -> Float[np.ndarray, "sets n n"]:
+        """The posterior covariance of the conditional gradient, summed over people."""
+        rule, span = self._rule(points, dimensions)
+
+        def job(i: int, kernel: Callable) -> list[tuple]:
+            (whole, mean), counts = kernel(rule, span), self._counts[self._calls[i]]
+            sums: dict[int, np.ndarray] = {}
+            for node in range(*span):
+                term, gradient = kernel(rule, np.array([node, node + 1], np.int32))
+                weights = counts * np.exp(term.log_likelihood - whole.log_likelihood)
+                for own, *_, squared in self._sums(i, jax.tree.map(np.subtract, gradient, mean), weights, True):
+                    sums[own] = sums.get(own, 0) + squared.astype(float)
+            return list(sums.items())
+
+        return self._by_set(self._map(parameters, self._placement(dimensions)[0], job))[0]
+
+    def _by_set(self, jobs: list[list[tuple]]) -> list[np.ndarray]:
+        totals = [np.zeros((len(self._sizes), *np.shape(x))) for x in jobs[0][0][1:]]
+        for own, *parts in (entry for job in jobs for entry in job):
+            for total, part in zip(totals, parts, strict=True):
+                total[own] += part
+        return totals
 
     def scores(self, parameters: Any) -> list[Scores]:
         """With as many points as it takes for every person's means to settle."""
         mode, mode_se = self.adapt(parameters, tolerance=1e-3)
         placement, mean = self._placement(self.dimensions)[0], np.inf
         for points in finer_points(5, self.dimensions):
-            found = self._means(parameters, self._rule(make_rule(points, self.dimensions)), placement)
+            found = self._means(parameters, self._rule(points, self.dimensions), placement)
             change, mean = np.abs(found.scores - mean), found.scores
             sd = np.sqrt(np.maximum(found.squares - mean**2, 0))
             if (change <= (0.01 if is_product(self.dimensions) else 0.1) * sd + 1e-3).all():

@@ -26,7 +26,7 @@ MAX_SIZE = 3000  # coordinates
 MAX_SHIFT = 0.05  # standard errors: from the maximum, and under a finer rule
 FIRST_POINTS = 5
 DRAWS = 1000
-_ROUGHLY = 0.3  # standard errors from the maximum, where the rule is checked
+_ROUGHLY = 2.0  # standard errors from the maximum, where the rule is checked
 _TINY_VARIANCE = 1e-4  # the slope at zero is taken here, since the sd's slope at zero is always zero
 _NEAR_ZERO = 5.0  # standard errors; a variance closer than this gets a profile interval
 _UNKNOWN = 20.0  # a coordinate's standard error beyond which the data do not determine it
@@ -108,7 +108,9 @@ def _search(ascent: Ascent, options: Inference) -> tuple[_Maximum, _Maximum | No
     step = times(root.mT, times(root, edge.gradient))[:, -1]
     if not (inside := step > 0).any():
         return null, null, se
-    start = _with_variance(null.positions, np.where(inside, np.minimum(_TINY_VARIANCE + step, 0.3), 0))
+    start = _with_variance(
+        null.positions, np.where(inside, np.minimum(_TINY_VARIANCE + step * (1 + 10 * step), 0.3), 0)
+    )
     return (
         _maximise(ascent, start, everything._replace(free=_with_variance(everything.free, inside)), refine=refine),
         null,
@@ -182,16 +184,17 @@ def _outcome(model: Marginal, best: _Maximum, root: np.ndarray, definite: bool, 
     return Outcome("mml", posterior, None, table, Verdict(problems, figures), {}, {}, criteria | {"parameters": size})
 
 
-def _covariance_root(ascent: Ascent, best: _Maximum, progress: Progress) -> tuple[Matrices, np.ndarray]:
+def _covariance_root(ascent: Ascent, best: _Maximum) -> tuple[Matrices, np.ndarray]:
     """Its rows, the longest first, and whether the information is positive definite."""
     setting = best.setting
     if setting.points > FIRST_POINTS:  # a standard error needs fewer digits than an estimate
         setting = setting._replace(points=max(p for p in finer_points(0, setting.dimensions) if p < setting.points))
-    # A triangular root has a row of its own, empty, for a variance that is held at zero.
-    root = np.linalg.qr(best.root, mode="r") * setting.free[..., None]
-    information = ascent.information(best.positions, setting, root, progress.advance)
-    values, vectors = np.linalg.eigh(np.nan_to_num(information) + np.eye(root.shape[1]) * ~setting.free[:, None])
-    return vectors.mT @ root / np.sqrt(np.maximum(np.abs(values), 1e-12))[..., None], values[:, 0] > 0
+    information = np.nan_to_num(
+        ascent.information(best.positions, setting, scales := np.linalg.norm(best.root, axis=1))
+    )
+    scaled = scales[..., None] * information * scales[:, None] + np.eye(scales.shape[1]) * ~setting.free[:, None]
+    values, vectors = np.linalg.eigh(scaled)
+    return vectors.mT * scales[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-12))[..., None], values[:, 0] > 0
 
 
 def _member(batch: _Maximum, i: int) -> _Maximum:
@@ -203,8 +206,8 @@ def estimate(models: Sequence[Marginal], options: Inference, progress: Progress)
     with _ascent(models, options, progress) as ascent:
         with progress.phase("optimising"):
             best, null, se_at_zero = _search(ascent, options)
-        with progress.phase("information", total=best.positions.shape[1]):
-            roots, definite = _covariance_root(ascent, best, progress)
+        with progress.phase("information"):
+            roots, definite = _covariance_root(ascent, best)
             outcomes = [_outcome(m, _member(best, i), roots[i], definite[i], options) for i, m in enumerate(models)]
             if null is not None:
                 se = np.where(best.positions[:, -1] > 0, np.linalg.norm(roots[..., -1], axis=1), se_at_zero)

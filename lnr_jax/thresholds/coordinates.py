@@ -84,6 +84,12 @@ class Coordinates:
             n: (slice(a, a + x.size), x.shape) for (n, x), a in zip(starts.items(), edges, strict=False) if x.size
         }
         self.start = np.concatenate([x.ravel() for x in starts.values()])
+        item_of = {
+            "slope": np.arange(items) if options.discrimination == "free" else -1,
+            "values": np.nonzero(self._free)[0],
+            **dict.fromkeys(("dif_centre", "dif_log_slope"), np.flatnonzero(questionnaire.in_dif)),
+        }
+        self.groups = np.concatenate([np.broadcast_to(item_of.get(n, -1), x.shape).ravel() for n, x in starts.items()])
 
     def _defined(self, infinite: Bool[np.ndarray, "items values"]) -> Defined:
         moved = self._basis * infinite[:, None]

@@ -168,4 +168,13 @@ class ThresholdModel:
             "style_sd": np.array(0.4),
         }
         start = {name: value.round(5) for name, value in start.items() if name in self.arrays.priors}
-        return Model(self.program, self.arrays, PERSON, start, self._spread, report=self.report, holds_start=True, whitens_well=True)
+        return Model(
+            self.program,
+            self.arrays,
+            PERSON,
+            start,
+            self._spread,
+            report=self.report,
+            holds_start=True,
+            whitens_well=True,
+        )

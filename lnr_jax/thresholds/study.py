@@ -23,7 +23,7 @@ from lnr_jax.thresholds.questionnaire import Questionnaire
 from lnr_jax.thresholds.screening import screen
 from lnr_jax.thresholds.variables import name_parameters
 
-AUTO_MAX_SIZE = 1000  # parameters; the standard errors take a gradient for each
+AUTO_MAX_SIZE = 1500  # parameters; the cost of mml grows with their square
 
 
 class Study:
@@ -74,6 +74,7 @@ class Study:
             questionnaire.people(first),
             np.bincount(pattern, questionnaire.answers > 0),
             coordinates.start,
+            coordinates.groups,
             coordinates.parameters,
             partial(name_parameters, questionnaire, coordinates.defined),
             None if self.options.variant == "grm" else "style_variance",
