@@ -27,7 +27,13 @@ PEER_SETTINGS = {
     ("race-lexical", "stan"): (1, 300, 500),
     ("race-lexical-ar", "plain-gibbs"): (2, 1000, 15_000),
     ("race-lexical-ar-strong", "plain-gibbs"): (2, 1000, 15_000),
+    ("stm-small", "numpyro"): (4, 1000, 1000),
+    ("stm-small", "stan"): (4, 1000, 1000),
+    ("stm", "numpyro"): (2, 500, 1000),
 }
+CONFIGS = {"race-lexical-ar-strong": "race-lexical-ar", "stm": "stm-bayes", "stm-small": "stm-bayes"}
+# A parameter to compare, by the start of the workload's name: ours, and the peers'.
+COMPARED = {"race": ("shift", "psi"), "stm": ("discrimination", "a")}
 
 
 def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
@@ -37,22 +43,26 @@ def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
 
 
-def run_ours(workload: str, data: Path, out: Path, method: str, seed: int) -> dict:
-    """The whole process, from an empty compilation cache."""
-    config = HERE.parent / "configs" / f"{workload.removesuffix('-strong')}.yaml"
-    options = [f"--data={data}", f"--out={out}", f"--seed={seed}", "--set=report=false", "--overwrite", "--quiet"]
+def run_cold(config: str, data: Path, out: Path, *options: str) -> tuple[dict, float, float]:
+    """The whole process, from an empty compilation cache: its run.json, seconds and peak gigabytes."""
+    command = [Path(sys.executable).with_name("lnr-jax"), "fit", HERE.parent / "configs" / f"{config}.yaml", *options]
     with tempfile.TemporaryDirectory() as cache:
         began = time.perf_counter()
         process = subprocess.Popen(
-            [Path(sys.executable).with_name("lnr-jax"), "fit", config, f"--set=inference.method={method}", *options],
+            [*command, f"--data={data}", f"--out={out}", "--set=report=false", "--overwrite", "--quiet"],
             env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
             stdout=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - began
     if status:
-        raise SystemExit(f"lnr-jax did not converge on {workload}; see {out}")
-    record = json.loads((out / "run.json").read_text())
+        raise SystemExit(f"lnr-jax did not converge on {data}; see {out}")
+    return json.loads((out / "run.json").read_text()), wall, round(usage.ru_maxrss / 2**20, 2)
+
+
+def run_ours(workload: str, data: Path, out: Path, method: str, seed: int) -> dict:
+    options = f"--seed={seed}", f"--set=inference.method={method}"
+    record, wall, peak = run_cold(CONFIGS.get(workload, workload), data, out, *options)
     sampling, ess = record["seconds"]["sampling"], record["diagnostics"]["min_ess_bulk"]
     return {
         "engine": f"lnr_jax {method}",
@@ -61,14 +71,16 @@ def run_ours(workload: str, data: Path, out: Path, method: str, seed: int) -> di
         "sampling_s": round(sampling, 1),
         "min_ess": round(ess),
         "time_to_answer_s": round(wall - sampling + sampling * 400 / ess, 2),
-        "peak_gb": round(usage.ru_maxrss / 2**20, 2),
+        "peak_gb": peak,
     }
 
 
-def largest_disagreement(ours: Path, theirs: Path) -> float:
-    """Between the shifts' posterior means, in joint Monte Carlo errors: a timing counts only with the right answer."""
-    mine = pd.read_csv(ours / "summary.csv", index_col=0).filter(regex=r"^shift\[", axis=0)
-    peer = pd.read_csv(theirs, index_col=0).filter(regex=r"^psi\[", axis=0)
+def largest_disagreement(workload: str, ours: Path, theirs: Path) -> float:
+    """Between posterior means, in joint Monte Carlo errors: a timing counts only with the right answer."""
+    files, names = (ours / "summary.csv", theirs), COMPARED[workload.partition("-")[0]]
+    mine, peer = (
+        pd.read_csv(f, index_col=0).filter(regex=rf"^{n}\[", axis=0) for f, n in zip(files, names, strict=True)
+    )
     error = np.hypot(mine.sd.to_numpy() / np.sqrt(mine.ess_bulk.to_numpy()), peer.mcse_mean.to_numpy())
     return round(float(np.abs((mine.estimate.to_numpy() - peer["mean"].to_numpy()) / error).max()), 1)
 
@@ -92,7 +104,7 @@ def main() -> None:
         for peer in (peer for peer in args.peers if (workload, peer) in PEER_SETTINGS):
             row = run_peer(peer, workload, data, args.out)
             row["times_ours"] = round(row["time_to_answer_s"] / ours["time_to_answer_s"], 1)
-            row["largest_z"] = largest_disagreement(folder, args.out / f"{workload}.{peer}.csv")
+            row["largest_z"] = largest_disagreement(workload, folder, args.out / f"{workload}.{peer}.csv")
             rows.append(row)
         (args.out / "results.json").write_text(json.dumps(rows, indent=2))
     shown = [

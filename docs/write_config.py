@@ -1,20 +1,20 @@
 """Writes config.md from the options' own descriptions."""
 
 import json
+import re
 from pathlib import Path
 from typing import get_args, get_origin
 
+from lnr_jax.data.options import COMMON_OPTIONS, RATING_OPTIONS, TRIAL_OPTIONS
 from lnr_jax.options import Options
-from lnr_jax.run.config import Config
+from lnr_jax.run.config import FAMILIES, Config
 
 HEADER = """# Config reference
 
 A config has the sections `data`, `model` and `inference`, and `report`. Every option has a default.
 [race.md](race.md) explains formulas, expressions and priors. `docs/write_config.py` writes this page.
-
-| Option | Default | Meaning |
-|---|---|---|
 """
+TABLE = "\n## {}\n\n| Option | Default | Meaning |\n|---|---|---|\n"
 
 
 def rows(options: type[Options], prefix: str = "") -> list[str]:
@@ -34,7 +34,17 @@ def rows(options: type[Options], prefix: str = "") -> list[str]:
 
 
 def page() -> str:
-    return HEADER + "".join(rows(Config))
+    everything = [row for row in rows(Config) if not row.startswith("| `model.")]
+
+    def data(names: tuple[str, ...]) -> list[str]:
+        return [row for row in everything if re.match(rf"\| `data\.({'|'.join(names)})[.`]", row)]
+
+    sections = {
+        "Every family": data(COMMON_OPTIONS) + [row for row in everything if not row.startswith("| `data.")],
+        "Data of trials": data(TRIAL_OPTIONS),
+        "Data of ratings": data(RATING_OPTIONS),
+    } | {f"The `{name}` family": rows(family, "model.") for name, family in FAMILIES.items()}
+    return HEADER + "".join(TABLE.format(title) + "".join(lines) for title, lines in sections.items())
 
 
 if __name__ == "__main__":

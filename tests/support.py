@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
 from scipy import stats
+from typer.testing import CliRunner
+from workloads import WORKLOADS
 
 from lnr_jax import Data, Race
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.table import open_table
 from lnr_jax.race.model import RaceModel
+from lnr_jax.run.cli import app
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"
@@ -77,3 +80,19 @@ def assert_same_moments(ours, other):
         error = np.hypot(ours[f"mcse_{kind}"], np.asarray(other.get(f"mcse_{kind}", 0)))
         z = (ours[kind] - np.asarray(other[kind])) / error
         assert z.abs().max() < z_limit(2 * len(ours)), (kind, z.abs().idxmax(), z.abs().max())
+
+
+def assert_matches_reference(parts, file):
+    ours, reference = pd.concat(map(moments, parts), ignore_index=True), pd.read_csv(ROOT / "tests/reference" / file)
+    # The files give no error for an sd: ours is rescaled to their effective size, keeping the kurtosis.
+    ours_size = (ours.sd / ours.mcse_mean) ** 2
+    reference["mcse_sd"] = ours.mcse_sd * np.sqrt(np.maximum(ours_size / reference.ess_bulk, 1))
+    assert_same_moments(ours, reference)
+
+
+def workload(name):
+    return WORKLOADS[name](np.random.default_rng(1), 1.0)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)

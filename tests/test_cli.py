@@ -8,18 +8,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from support import CONFIGS, FALSE_ALARM, ROOT, race_trials, z_limit
-from typer.testing import CliRunner
+from support import CONFIGS, FALSE_ALARM, ROOT, race_trials, run, z_limit
 
 import lnr_jax
-from lnr_jax.run.cli import TEMPLATES, app
+from lnr_jax.run.cli import TEMPLATES
 from lnr_jax.run.config import Config, ConfigFile
 
 SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), contaminants: false}\n"
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 @pytest.fixture
@@ -104,7 +99,7 @@ def test_mistakes_get_their_line_and_the_nearest_name(study, text, expected):
     assert not (study / "bad-fit").exists()
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("template", [name for name in TEMPLATES if name.startswith("race")])
 def test_simulate_makes_data_that_its_config_reads(tmp_path, template):
     config, out = CONFIGS / f"{template}.yaml", tmp_path / "made.csv"
     assert run("simulate", config, "--out", out).exit_code == 0

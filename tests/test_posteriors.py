@@ -9,21 +9,17 @@ from scipy import stats
 from support import (
     CONFIGS,
     FALSE_ALARM,
-    ROOT,
+    assert_matches_reference,
     assert_same_moments,
     moments,
     race_trials,
     scipy_log_density,
     shared_file,
+    workload,
     z_limit,
 )
-from workloads import WORKLOADS
 
 import lnr_jax
-
-
-def workload(name):
-    return WORKLOADS[name](np.random.default_rng(1), 1.0)
 
 
 @cache
@@ -36,14 +32,6 @@ def fit_workload(name, method="auto", *settings):
 
 def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
-
-
-def assert_matches_reference(parts, file):
-    ours, reference = pd.concat(map(moments, parts), ignore_index=True), pd.read_csv(ROOT / "tests/reference" / file)
-    # The files give no error for an sd: ours is rescaled to their effective size, keeping the kurtosis.
-    ours_size = (ours.sd / ours.mcse_mean) ** 2
-    reference["mcse_sd"] = ours.mcse_sd * np.sqrt(np.maximum(ours_size / reference.ess_bulk, 1))
-    assert_same_moments(ours, reference)
 
 
 @pytest.mark.parametrize("method", ["auto", "gibbs", *slow("nuts", "numpyro")])

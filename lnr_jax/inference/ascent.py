@@ -16,10 +16,11 @@ from lnr_jax.inference.runtime import Runtime
 Positions = Float[np.ndarray, "sets size"]
 Matrices = Float[np.ndarray, "sets size size"]
 
-TOLERANCE = 0.02  # the distance to the maximum, in standard errors
+TOLERANCE = 0.01  # of any coordinate's distance from the maximum, in standard errors
 COMPLEX_STEP = 1e-30  # the imaginary part of f(x + ih) / h is the derivative, with no cancellation
 _ROUNDS = 40
 _STEPS = 20  # in a round, between which the rule is adapted again
+_STALE = 0.3  # a gain a person after which the nodes no longer suit
 _BACKTRACKS = 8
 _MAX_DIFFERENCE = 0.003
 _MAX_MOVE = 1.0  # of any coordinate in one step
@@ -60,6 +61,11 @@ def _lbfgs_direction(size: int, state: Any, gradient: Array, position: Array) ->
 
 def times(matrices: Matrices, vectors: Positions) -> Positions:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def largest_shift(root: Matrices, gradient: Positions) -> Float[np.ndarray, " sets"]:
+    """Of any coordinate under a Newton step, in standard errors, where the covariance is root' root."""
+    return (np.abs(times(root.mT, times(root, gradient))) / (np.linalg.norm(root, axis=1) + 1e-300)).max(1)
 
 
 class Ascent:
@@ -110,11 +116,11 @@ class Ascent:
         """The maximum, and `survey` there."""
         for rounds_left in reversed(range(_ROUNDS)):
             here, root = self.survey(positions, setting)
-            distance = np.linalg.norm(times(root, here.gradient), axis=1)
+            distance = largest_shift(root, here.gradient)
             if not (rounds_left and (distance > tolerance).any()):
                 break
             goal = np.where(
-                distance > tolerance, np.maximum(np.minimum(distance / 10, distance**2 / 300), tolerance / 3), np.inf
+                distance > tolerance, np.maximum(np.minimum(distance / 10, distance**2 / 100), tolerance / 2), np.inf
             )
             positions = self._steps(positions, setting, here, root, goal)
         return positions, here, root
@@ -124,9 +130,10 @@ class Ascent:
     ) -> Positions:
         """L-BFGS in whitened coordinates, with the nodes held still."""
         memory, whitened = self._no_memory, np.zeros_like(positions)
-        value, slope = here.log_likelihood, times(root, here.gradient)
+        value, gradient = here[:2]
         for _ in range(_STEPS):
-            if not (active := np.linalg.norm(slope, axis=1) > goal).any():
+            stale, slope = value - here.log_likelihood > _STALE * self.people, times(root, gradient)
+            if not (active := (largest_shift(root, gradient) > goal) & ~stale).any():
                 break
             descent, memory = self._direction(memory, -slope, whitened)
             direction = np.where(np.vecdot(descent := np.asarray(descent), slope)[:, None] < 0, -descent, slope)
@@ -143,7 +150,7 @@ class Ascent:
             goal, length = np.where(gained, goal, np.inf), (length * gained)[:, None]
             positions, whitened = positions + length * move, whitened + length * direction
             value = np.where(gained, found.log_likelihood, value)
-            slope = np.where(gained[:, None], times(root, found.gradient), slope)
+            gradient = np.where(gained[:, None], found.gradient, gradient)
         return positions
 
     def information(self, positions: Positions, setting: Setting, scales: Positions) -> Matrices:

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from lnr_jax.errors import InputError, listing
-from lnr_jax.inference.ascent import COMPLEX_STEP, Ascent, Marginal, Matrices, Positions, Setting, times
+from lnr_jax.inference.ascent import COMPLEX_STEP, Ascent, Marginal, Matrices, Positions, Setting, largest_shift, times
 from lnr_jax.inference.integration import Scores, finer_points
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome, Verdict
@@ -26,8 +26,9 @@ MAX_SIZE = 3000  # coordinates
 MAX_SHIFT = 0.05  # standard errors: from the maximum, and under a finer rule
 FIRST_POINTS = 5
 DRAWS = 1000
-_ROUGHLY = 2.0  # standard errors from the maximum, where the rule is checked
+_ROUGHLY = 1.0  # standard errors from the maximum, where the rule is checked
 _TINY_VARIANCE = 1e-4  # the slope at zero is taken here, since the sd's slope at zero is always zero
+_USUAL_VARIANCE = 0.2
 _NEAR_ZERO = 5.0  # standard errors; a variance closer than this gets a profile interval
 _UNKNOWN = 20.0  # a coordinate's standard error beyond which the data do not determine it
 _Z = NormalDist().inv_cdf(INTERVAL[1])
@@ -61,8 +62,9 @@ def _ascent(models: Sequence[Marginal], options: Inference, progress: Progress) 
         yield ascent
 
 
-def _largest_shift(covariance: Matrices, gradient: Positions) -> Float[np.ndarray, " sets"]:
-    return (np.abs(times(covariance, gradient)) / np.sqrt(np.diagonal(covariance, 0, 1, 2) + 1e-300)).max(1)
+def _allowed_shift(setting: Setting) -> float:
+    """Between two random rules, the largest of many shifts is mostly noise, of which each rule has half."""
+    return MAX_SHIFT if is_product(setting.dimensions) else 2 * MAX_SHIFT
 
 
 def _maximise(ascent: Ascent, positions: Positions, setting: Setting, *, refine: bool) -> _Maximum:
@@ -73,8 +75,8 @@ def _maximise(ascent: Ascent, positions: Positions, setting: Setting, *, refine:
     while True:
         positions, here, root = ascent.climb(positions, setting, _ROUGHLY)
         finer = ascent.evaluate(positions, setting._replace(points=ladder[0]))
-        shift = _largest_shift(root.mT @ root, finer.gradient - here.gradient)
-        if not (refine and len(ladder) > 1 and (shift > MAX_SHIFT).any()):
+        shift = largest_shift(root, finer.gradient - here.gradient)
+        if not (refine and len(ladder) > 1 and (shift > _allowed_shift(setting)).any()):
             break
         setting = setting._replace(points=ladder.pop(0))
     positions, here, root = ascent.climb(positions, setting)
@@ -108,9 +110,9 @@ def _search(ascent: Ascent, options: Inference) -> tuple[_Maximum, _Maximum | No
     step = times(root.mT, times(root, edge.gradient))[:, -1]
     if not (inside := step > 0).any():
         return null, null, se
-    start = _with_variance(
-        null.positions, np.where(inside, np.minimum(_TINY_VARIANCE + step * (1 + 10 * step), 0.3), 0)
-    )
+    # Far from zero, one step from there falls well short.
+    guess = np.where(step > _NEAR_ZERO * se, _USUAL_VARIANCE, np.minimum(_TINY_VARIANCE + step, _USUAL_VARIANCE))
+    start = _with_variance(null.positions, guess * inside)
     return (
         _maximise(ascent, start, everything._replace(free=_with_variance(everything.free, inside)), refine=refine),
         null,
@@ -155,7 +157,7 @@ def _table(
 def _outcome(model: Marginal, best: _Maximum, root: np.ndarray, definite: bool, options: Inference) -> Outcome:
     """For one data set. The rows of `root` give its covariance, the least determined first."""
     table, slopes = _table(model, best.positions, root)
-    distance = _largest_shift((root.T @ root)[None], best.gradient[None]).item()
+    distance = largest_shift(root[None], best.gradient[None]).item()
     problems = []
     if not (definite and np.linalg.norm(root, axis=0).max() < _UNKNOWN):
         size = (np.abs(slopes[0] if not definite else table.sd) / (1 + table.estimate.abs())).sort_values()
@@ -163,7 +165,7 @@ def _outcome(model: Marginal, best: _Maximum, root: np.ndarray, definite: bool, 
         table[["sd", "lower", "upper"]] = np.nan
     elif not distance < MAX_SHIFT:
         problems.append(f"the search ended {distance:.2g} standard errors from the maximum")
-    if not best.shift < MAX_SHIFT:
+    if not best.shift < _allowed_shift(best.setting):
         problems.append(
             f"more than {best.setting.points} points would move estimates by {best.shift:.2g} standard errors"
         )
@@ -201,8 +203,13 @@ def _member(batch: _Maximum, i: int) -> _Maximum:
     return _Maximum(*(x if isinstance(x, Setting) else x[i] for x in batch))  # type: ignore[arg-type]
 
 
-def estimate(models: Sequence[Marginal], options: Inference, progress: Progress) -> list[Estimate]:
-    """Fit data sets that share a conditional and a number of coordinates, as one batch."""
+def estimate(
+    models: Sequence[Marginal], options: Inference, progress: Progress, *, profile: bool = True
+) -> list[Estimate]:
+    """Fit data sets that share a conditional and a number of coordinates, as one batch.
+
+    Without `profile`, a variance near zero keeps its Wald interval.
+    """
     with _ascent(models, options, progress) as ascent:
         with progress.phase("optimising"):
             best, null, se_at_zero = _search(ascent, options)
@@ -211,11 +218,14 @@ def estimate(models: Sequence[Marginal], options: Inference, progress: Progress)
             outcomes = [_outcome(m, _member(best, i), roots[i], definite[i], options) for i, m in enumerate(models)]
             if null is not None:
                 se = np.where(best.positions[:, -1] > 0, np.linalg.norm(roots[..., -1], axis=1), se_at_zero)
-                near = (best.positions[:, -1] < _NEAR_ZERO * se) & [outcome.verdict.converged for outcome in outcomes]
+                converged = np.array([outcome.verdict.converged for outcome in outcomes])
+                near = profile & converged & (best.positions[:, -1] < _NEAR_ZERO * se)
                 ends = _profile(ascent, best, null, se) if near.any() else None
                 for i, (model, outcome) in enumerate(zip(models, outcomes, strict=True)):
                     if ends is not None and near[i]:
-                        outcome.summary.loc[model.variance, ["sd", "lower", "upper"]] = se[i], *ends[:, i]
+                        outcome.summary.loc[model.variance, ["lower", "upper"]] = ends[:, i]
+                    if best.positions[i, -1] == 0:
+                        outcome.summary.loc[model.variance, "sd"] = se[i]
                     gain = best.log_likelihood[i] - null.log_likelihood[i] if best.positions[i, -1] > 0 else 0
                     outcome.criteria["boundary_test"] = _boundary_test(model, gain, null.log_likelihood[i], near[i])
         with progress.phase("scoring"):

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.outcome import Outcome, per_unit
-from lnr_jax.results.fit import Fit
+from lnr_jax.results.fit import Fit, stored_table
 
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
 
@@ -19,7 +19,7 @@ class Findings(NamedTuple):
     outcome: Outcome
     record: dict[str, Any]  # for run.json
     groupings: dict[str, str]  # the dimensions that get a table of their own, by its title
-    scores: pd.DataFrame | None = None  # the table of people, where it is more than their parameters
+    tables: dict[str, pd.DataFrame] | None = None  # what the parameters do not say; a grouping's table gains these columns
 
 
 @cache
@@ -33,9 +33,7 @@ def make_fit(findings: Findings, record: dict[str, Any], seconds: dict[str, floa
     numbers = {dim: outcome.posterior[dim].values for dim in ("chain", "draw")}
     tree = xr.DataTree.from_dict({name: x.assign_coords(numbers) for name, x in groups.items() if x is not None})
     tree["posterior"].attrs |= {"inference_library": "lnr_jax", "inference_library_version": _versions()["lnr-jax"]}
-    if (scores := findings.scores) is not None:
-        coords = {"person": scores.index.to_numpy(object), "column": list(scores)}
-        tree["scores"] = xr.Dataset({"value": (("person", "column"), scores.to_numpy(float))}, coords)
+    tree.update({f"table_{title}": xr.DataTree(stored_table(x)) for title, x in (findings.tables or {}).items()})
     device = jax.devices()[0]
     run = {
         "converged": outcome.verdict.converged,

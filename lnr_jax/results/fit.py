@@ -13,10 +13,16 @@ from lnr_jax.results.folder import check_destination
 from lnr_jax.results.notes import notes, verdict
 
 
+def stored_table(table: pd.DataFrame) -> xr.Dataset:
+    """Titles are attributes, since netCDF restricts names."""
+    columns = {f"column_{i}": ("row", x.to_numpy(), {"title": name}) for i, (name, x) in enumerate(table.items())}
+    return xr.Dataset(columns, {"row": ("row", table.index.to_numpy(), {"title": table.index.name})})
+
+
 @dataclass(frozen=True, repr=False)
 class Fit:
     posterior: xr.DataTree
-    """ArviZ's tree, with the groups `posterior`, for MCMC `sample_stats`, and for ratings `scores`."""
+    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`. It also stores some `tables`."""
     run: dict[str, Any]
     """The contents of run.json: the verdict, timings, resolved config, versions and data audit."""
     _summary: pd.DataFrame
@@ -30,10 +36,17 @@ class Fit:
         return self._summary.copy()
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """For people, and each other grouping, a table with a row for each of its members."""
-        tables = {"person": self.posterior["scores"]["value"].to_pandas()} if "scores" in self.posterior else {}
-        tables = {title: x.rename_axis(columns=None).astype({"answers": int}) for title, x in tables.items()}
-        return tables | {title: self._table(dim) for title, dim in self.run["groupings"].items()}
+        """For people, and each other grouping, a table with a row for each of its members; then a family's others."""
+        stored = {
+            name.removeprefix("table_"): pd.DataFrame(
+                {x.attrs["title"]: x.values for x in group.data_vars.values()},
+                pd.Index(group["row"].values, name=group["row"].attrs["title"]),
+            )
+            for name, group in self.posterior.children.items()
+            if name.startswith("table_")
+        }
+        estimates = {title: self._table(dim) for title, dim in self.run["groupings"].items()}
+        return stored | estimates | {title: stored[title].join(estimates[title]) for title in stored.keys() & estimates}
 
     def _table(self, dim: str) -> pd.DataFrame:
         draws, columns = self.posterior["posterior"].to_dataset(), {}

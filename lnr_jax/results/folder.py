@@ -10,7 +10,8 @@ from pathlib import Path
 from lnr_jax.errors import InputError
 
 RECORD = "run.json"
-_OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "autocorrelation.csv", "per_*.csv")
+_TABLES = ("autocorrelation.csv", "candidates.csv", "differences.csv", "scree.csv")
+_OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv", *_TABLES)
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:

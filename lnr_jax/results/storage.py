@@ -21,6 +21,7 @@ def _inert(text: object) -> object:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table = table.assign(**{name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")})
     table.rename(index=_inert, columns=_inert).rename_axis(_inert(table.index.name)).to_csv(path, float_format="%.8g")
 
 
@@ -29,7 +30,8 @@ def save(fit: Fit, folder: Path, *, overwrite: bool) -> None:
     with staged(folder, overwrite=overwrite) as stage:
         write_csv(fit.summary(), stage / "summary.csv")
         for title, table in fit.tables().items():
-            write_csv(table, stage / ("per_" + re.sub(r"\W", "_", title) + ".csv"))
+            grouping = title == "person" or title in fit.run["groupings"]
+            write_csv(table, stage / ("per_" * grouping + re.sub(r"\W", "_", title) + ".csv"))
         if len(lags := fit.autocorrelation()):
             write_csv(lags, stage / "autocorrelation.csv")
         fit.posterior.to_netcdf(stage / "posterior.nc", engine="h5netcdf")

@@ -88,7 +88,7 @@ class Study:
             "reliability": scores.reliability(questionnaire, people),
             "scoring": scores.scoring_record(questionnaire, likelihood, parameters),
         }
-        return Findings(outcome, record, {"item": "item"}, scores.score_table(questionnaire, people))
+        return Findings(outcome, record, {"item": "item"}, {"person": scores.score_table(questionnaire, people)})
 
     def _maximise(self, progress: Progress) -> tuple[Outcome, Any, Parameters, Scores, dict]:
         (model, pattern), questionnaire = self.marginal(), self._questionnaire
