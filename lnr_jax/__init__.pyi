@@ -1,5 +1,8 @@
+from . import consensus as consensus
 from . import race as race
 from . import thresholds as thresholds
+from .consensus.distribution import LatentTruthRater as LatentTruthRater
+from .consensus.options import Consensus as Consensus
 from .data.options import Data as Data
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError

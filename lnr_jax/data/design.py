@@ -6,6 +6,7 @@ is stored once. A design is a list of slots: each holds, for every row, one colu
 
 import ast
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -60,6 +61,14 @@ class Axis:
     @classmethod
     def of(cls, factor: Factor) -> "Axis":
         return cls(factor.name, factor.levels, factor.shown)
+
+    @classmethod
+    def listing(cls, name: str, labels: Iterable[object]) -> "Axis":
+        return cls(name, texts := [*map(str, labels)], texts)
+
+    @classmethod
+    def counting(cls, name: str, size: int) -> "Axis":
+        return cls.listing(name, range(1, size + 1))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ SiteDraws = dict[str, Float[np.ndarray, "chain draw ..."]]
 Sites = dict[str, Array]
 
 PER_UNIT = "per_unit"  # the attribute that marks a reported variable as per person, per item or per cell
+AGREEMENT = "agreement"  # the attribute that exempts elements from diagnostics if the chains' means are within it
 
 
 class Inputs(NamedTuple):

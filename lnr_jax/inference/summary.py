@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.diagnostics import Draws, diagnose
+from lnr_jax.inference.model import AGREEMENT
 
 INTERVAL = (0.025, 0.975)
 _PIECE = 200_000  # values summarised at once, so that they stay in the cache
@@ -36,4 +37,8 @@ def summarise(posterior: xr.Dataset, *, mcmc: bool, map_over: Callable = map) ->
     index = pd.Index([name for variable in posterior.values() for name in row_names(variable)], name="parameter")
     table = pd.DataFrame({name: np.concatenate([p[name] for p in pieces]).astype(float) for name in pieces[0]}, index)
     table["variable"] = np.repeat(list(posterior), [x.shape[2] for x in flat])
+    for name, variable in posterior.items():
+        if mcmc and AGREEMENT in variable.attrs:
+            agreed = np.ptp(variable.values.mean(1), axis=0).ravel() <= variable.attrs[AGREEMENT]
+            table.loc[index[table["variable"] == name][agreed], ["ess_bulk", "ess_tail", "r_hat"]] = np.nan
     return table[np.concatenate([~np.isnan(x).all((0, 1)) for x in flat])]

@@ -9,14 +9,18 @@ from jaxtyping import Array, Float
 _SERIES_END = 0.25
 
 
+def one_minus_decay(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """1 - exp(-x), for x of 0 or more. A series costs less than XLA's expm1."""
+    small, series = jnp.minimum(x, _SERIES_END), jnp.zeros_like(x)
+    for k in range(jnp.finfo(x.dtype).bits // 5, 0, -1):
+        series = small * (1 / math.factorial(k) - series)
+    return jnp.where(x < _SERIES_END, series, 1 - jnp.exp(-x))
+
+
 def _parts(lower: Array, upper: Array, width: Array) -> tuple[Array, Array, Array, Array]:
     # Unlike abs, a `where` has a derivative at zero that agrees with the branches taken from it.
     below, above = (jnp.exp(jnp.where(x > 0, -x, x)) for x in (lower, upper))
-    # A series costs less than XLA's expm1.
-    small, series = jnp.minimum(width, _SERIES_END), jnp.zeros_like(width)
-    for k in range(jnp.finfo(width.dtype).bits // 5, 0, -1):
-        series = small * (1 / math.factorial(k) - series)
-    inside = jnp.where(width < _SERIES_END, series, 1 - jnp.exp(-width))
+    inside = one_minus_decay(width)
     value = jnp.minimum(upper, 0) - jnp.maximum(lower, 0) + jnp.log(inside / ((1 + below) * (1 + above)))
     return (
         value,

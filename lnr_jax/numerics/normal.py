@@ -1,4 +1,4 @@
-"""The standard normal's upper tail, exact with its first two derivatives for any argument.
+"""The standard normal's upper tail and intervals, exact with their first two derivatives for any argument.
 
 JAX's own `log_ndtr` and `erfcx` lose their gradients, or their values, far in the tail.
 """
@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import erfcx
 
+from lnr_jax.numerics.logistic import one_minus_decay
+
 SQRT_2PI = math.sqrt(2 * math.pi)
 LOG_SQRT_2PI = math.log(SQRT_2PI)
 
@@ -20,6 +22,7 @@ _PIVOT = 4.0
 _DEGREE = {32: 10, 64: 24}
 _SERIES_END = 0.025
 _LONG = 13
+_NARROW = {32: 0.01, 64: 2e-5}  # intervals below this width
 
 
 @cache
@@ -90,3 +93,31 @@ def log_survival(z: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
 @log_survival.defjvp
 def _log_survival_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return log_survival(*primals), -hazard(*primals) * tangents[0]
+
+
+def _interval(lower: Array, upper: Array, width: Array) -> tuple[Array, Array, Array, Array]:
+    """The log-probability, and its slope in each argument."""
+    mirrored = lower + upper < 0
+    near, far = jnp.where(mirrored, -upper, lower), jnp.where(mirrored, -lower, upper)
+    log_near, near_hazard, far_hazard = log_survival(near), hazard(near), hazard(far)
+    # The fall in log-survival is the hazard's integral. Over a narrow interval, a difference would lose its digits.
+    narrow = width < _NARROW[max(32, jnp.finfo(width.dtype).bits)]
+    fall = jnp.where(narrow, width * (near_hazard + far_hazard) / 2, log_near - log_survival(far))
+    inside = one_minus_decay(fall)
+    odds = (1 - inside) / inside
+    along = -near_hazard + odds * (far_hazard - near_hazard)  # as both ends move
+    # The far end is the near one plus the width, which keeps two large slopes from cancelling.
+    return log_near + jnp.log(inside), jnp.where(mirrored, 0, along), jnp.where(mirrored, -along, 0), odds * far_hazard
+
+
+@jax.custom_jvp
+def log_interval(
+    lower: Float[Array, "*batch"], upper: Float[Array, "*batch"], width: Float[Array, "*batch"]
+) -> Float[Array, "*batch"]:
+    """log P(lower < Z < upper). The caller knows `width`, which is upper - lower, more exactly than they do."""
+    return _interval(lower, upper, width)[0]
+
+
+@log_interval.defjvp
+def _log_interval_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return log_interval(*primals), reduce(jnp.add, map(jnp.multiply, _interval(*primals)[1:], tangents))

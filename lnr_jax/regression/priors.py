@@ -173,11 +173,11 @@ class PriorBook:
             return make_prior(texts, shape, low, high)
 
     def concentration(self, name: str, default: str) -> float:
-        """Of a correlation matrix's LKJ prior."""
+        """Of a prior that has only that, and whose kind is the default's: LKJ or Dirichlet."""
         key = self._key(name)
         self.resolved[name] = self._given[key] if key else default
         with blame("model", "priors", key or name):
-            return _read(self.resolved[name], {"lkj": ("eta",)})[1][0]
+            return _read(self.resolved[name], {default.partition("(")[0]: ("concentration",)})[1][0]
 
     def refuse_unused(self, unless: list[str]) -> None:
         """`unless` names parameters that were switched off, so that one config serves both sides of a comparison."""

@@ -20,6 +20,7 @@ from lnr_jax.regression.priors import make_prior
 
 MAX_ROWS = 20_000_000
 _KEY = ("data", "simulate")
+PARAMETERS = (*_KEY, "parameters")
 
 
 def design_table(simulation: Simulation) -> Table:
@@ -61,7 +62,7 @@ def draw_sites(
         if site["fn"].event_shape:  # group effects and their correlations are always drawn
             return None
         settable.append(name)
-        with blame(*_KEY, "parameters", name):
+        with blame(*PARAMETERS, name):
             low, high = ranges[name]
             if isinstance(value := given.get(name), str):
                 own_key = jax.random.fold_in(key, zlib.crc32(name.encode()))
@@ -80,11 +81,11 @@ def draw_sites(
     try:
         drawn = jax.device_get(jax.jit(run)(data, key))
     except NotImplementedError:
-        raise InputError(f"{settable[-1]} has a flat prior, so it needs a value.", (*_KEY, "parameters")) from None
+        raise InputError(f"{settable[-1]} has a flat prior, so it needs a value.", PARAMETERS) from None
     for name in given:
         if name not in settable:
             advice = f"{nearest(name, settable)} Values can be set for: {listing(settable, 40)}."
-            raise InputError(f"the model has no such parameter. {advice}", (*_KEY, "parameters", name))
+            raise InputError(f"the model has no such parameter. {advice}", (*PARAMETERS, name))
     return drawn
 
 

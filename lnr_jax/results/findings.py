@@ -19,7 +19,9 @@ class Findings(NamedTuple):
     outcome: Outcome
     record: dict[str, Any]  # for run.json
     groupings: dict[str, str]  # the dimensions that get a table of their own, by its title
-    tables: dict[str, pd.DataFrame] | None = None  # what the parameters do not say; a grouping's table gains these columns
+    tables: dict[str, pd.DataFrame] | None = (
+        None  # what the parameters do not say; a grouping's table gains these columns
+    )
 
 
 @cache

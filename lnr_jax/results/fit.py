@@ -91,7 +91,10 @@ class Fit:
         table = self.population()
         table = table.loc[~table.index.str.startswith("cor_"), ["estimate", "sd", "lower", "upper"]]
         text = table.to_string(max_rows=60, index_names=False, float_format="{:#.4g}".format)
-        return "\n\n".join([text, *self.notes()])
+        compared = (
+            [pd.DataFrame(self.run["candidates"]).round(3).to_string(index=False)] if "candidates" in self.run else []
+        )
+        return "\n\n".join([text, *compared, *self.notes()])
 
     def __repr__(self) -> str:
         return f"{self.table_text()}\n{self.verdict()}"

@@ -1,5 +1,6 @@
 """What a fit's record says in words."""
 
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
 
@@ -39,7 +40,16 @@ def verdict(run: dict[str, Any]) -> str:
 
 
 def notes(run: dict[str, Any]) -> list[str]:
-    makers = _likelihood_note, _boundary_note, _dic_note, _reliability_note, _autocorrelation_note
+    makers = (
+        _likelihood_note,
+        _boundary_note,
+        _dic_note,
+        _reliability_note,
+        _autocorrelation_note,
+        _culture_note,
+        _difficulty_note,
+        _choice_note,
+    )
     return [*run.get("warnings", []), *(note for make in makers if (note := make(run)))]
 
 
@@ -75,6 +85,50 @@ def _dic_note(run: dict[str, Any]) -> str:
     if "dic" not in run:
         return ""
     return f"DIC is {run['dic']:.1f} (Monte Carlo error {run['dic_mcse']:.1f}), with pD {run['p_d']:.1f}."
+
+
+def _check_note(run: dict[str, Any], name: str, title: str, detail: Callable[[dict], str], advice: str) -> str:
+    if not (check := run.get("checks", {}).get(name)):
+        return ""
+    if check["passed"] is None:
+        return f"The {title} cannot be assessed: {check['reason']}."
+    text = f"The {title} {'passes' if check['passed'] else 'FAILS'}, with p = {check['p']:.3f} ({detail(check)})."
+    return text if check["passed"] else f"{text} {advice}"
+
+
+def _culture_note(run: dict[str, Any]) -> str:
+    def detail(check: dict) -> str:
+        return f"{check['correlation']} correlations of {check['informants']} informants; worst eigenvalue {check['z']:+.1f} sd"
+
+    advice = "The informants agree in more ways than the model has; try more cultures."
+    return _check_note(run, "cultures", "culture check", detail, advice)
+
+
+def _difficulty_note(run: dict[str, Any]) -> str:
+    def detail(check: dict) -> str:
+        each = zip(check["cultures"], check["vdi"], check["percentile"], strict=True)
+        return "variance dispersion index " + "; ".join(
+            f"{index:.6g} at percentile {percentile:.0f}" + f" in culture {v}" * (run["cultures"] > 1)
+            for v, index, percentile in each
+        )
+
+    advice = (
+        "Try model.difficulty set to free." if run.get("difficulty") == "fixed" else "Try another number of cultures."
+    )
+    return _check_note(run, "difficulty", "item difficulty check", detail, advice)
+
+
+def _choice_note(run: dict[str, Any]) -> str:
+    if "candidates" not in run:
+        return ""
+    chosen = f"{run['cultures']} culture{'s' * (run['cultures'] > 1)}, with difficulty {run['difficulty']}"
+    if not run["recommended"]:
+        return f"No candidate converged and passed both checks, so none is recommended. These results are for {chosen}, by DIC."
+    unchecked = run["checks"]["cultures"]["passed"] is None
+    return (
+        f"Recommended, and reported here: {chosen}."
+        + " Without the culture check this is weak evidence; compare DIC." * unchecked
+    )
 
 
 def _autocorrelation_note(run: dict[str, Any]) -> str:

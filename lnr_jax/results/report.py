@@ -12,7 +12,7 @@ def render(fit: Fit) -> str:
     tables = {
         title: table.loc[:, ~table.columns.str.endswith((" sd", " se", " lower", " upper"))]
         for title, table in fit.tables().items()
-        if title in ("item", "person")
+        if title in ("item", "person") or title not in fit.run["groupings"]
     }
     lags = fit.autocorrelation()
     return template.render(fit=fit, run=fit.run, population=fit.population(), tables=tables, lags=lags, most=MAX_ROWS)

@@ -17,7 +17,7 @@ from lnr_jax.results.folder import check_destination
 from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
 
 BAD_INPUT, NOT_CONVERGED = 2, 3
-TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar", "stm", "grm", "stm-bayes")
+TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar", "ltrm", "mc-ltrm", "stm", "grm", "stm-bayes")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -62,7 +62,7 @@ def _show_version(wanted: bool) -> None:
 def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Fast fits of lognormal race and scaled threshold models. Start with: lnr-jax init race study"""
+    """Fast fits of lognormal race, cultural consensus and scaled threshold models. Start with: lnr-jax init race study"""
     _set_up_process()
 
 

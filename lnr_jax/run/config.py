@@ -9,6 +9,7 @@ from pydantic import ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from lnr_jax.consensus.options import Consensus
 from lnr_jax.data.options import COMMON_OPTIONS, Data
 from lnr_jax.errors import InputError, Key, nearest
 from lnr_jax.inference.options import Inference
@@ -16,8 +17,8 @@ from lnr_jax.options import Options
 from lnr_jax.race.options import Race
 from lnr_jax.thresholds.options import Thresholds
 
-Family: TypeAlias = Race | Thresholds
-FAMILIES: dict[str, type[Family]] = {"race": Race, "thresholds": Thresholds}
+Family: TypeAlias = Race | Consensus | Thresholds
+FAMILIES: dict[str, type[Family]] = {"race": Race, "consensus": Consensus, "thresholds": Thresholds}
 
 
 class Config(Options):

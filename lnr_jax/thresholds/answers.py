@@ -12,10 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from lnr_jax.numerics.categories import FAR, MISSING
 from lnr_jax.numerics.logistic import log_interval
-
-MISSING = -1
-_FAR = 1e12  # stands for infinity, whose products with zero slopes would be NaN
 
 
 def styled(variant: str, location: Array, style: Any) -> tuple[Array, Any]:
@@ -31,13 +29,13 @@ def select(logit: str, response: Int[Array, "*batch"], offsets: list[Array], pos
 
     if logit == "cumulative":
         below, above = (list(accumulate(side, lambda a, b: a | b)) for side in (possible, possible[::-1]))
-        lower = [jnp.where(any_below, x, -_FAR) for any_below, x in zip(below, offsets, strict=False)]
-        upper = [jnp.where(any_above, x, _FAR) for any_above, x in zip(above[-2::-1], offsets, strict=True)]
-        return [pick([-_FAR, *lower], -_FAR), pick(upper, _FAR)]
+        lower = [jnp.where(any_below, x, -FAR) for any_below, x in zip(below, offsets, strict=False)]
+        upper = [jnp.where(any_above, x, FAR) for any_above, x in zip(above[-2::-1], offsets, strict=True)]
+        return [pick([-FAR, *lower], -FAR), pick(upper, FAR)]
     costs = [jnp.zeros_like(offsets[0]), *accumulate(offsets)]
     own, answered = pick(costs, 0), response != MISSING
     return [
-        jnp.where(answered, jnp.where(exists, cost - own, _FAR), _FAR * (k > 0))
+        jnp.where(answered, jnp.where(exists, cost - own, FAR), FAR * (k > 0))
         for k, (cost, exists) in enumerate(zip(costs, possible, strict=True))
     ]
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from lnr_jax.thresholds.answers import MISSING, log_answer, select, styled
+from lnr_jax.numerics.categories import checked, every_category
+from lnr_jax.thresholds.answers import log_answer, select, styled
 from lnr_jax.thresholds.options import Constraint, Logit, Variant
 
 
@@ -61,17 +62,15 @@ def log_prob(
     """The log-probability of each response: 0 if it is missing (-1 or NaN), and -inf if the item has no such one."""
     _check("variant", variant, Variant)
     _check("logit", logit, Logit)
-    response, *numbers = map(jnp.asarray, (response, trait, discrimination, midpoint, deviation, style))
+    numbers = [jnp.asarray(x) for x in (trait, discrimination, midpoint, deviation, style)]
     trait, discrimination, midpoint, deviation, style = (x.astype(jnp.result_type(*numbers, 1.0)) for x in numbers)
     exists = deviation != jnp.inf
-    missing = jnp.isnan(response) | (response.astype(float) == MISSING)
-    valid = (response >= 0) & (response <= exists.sum(-1)) & (response % 1 == 0)
-    response = jnp.where(valid, response.astype(int), MISSING)
+    response, allowed = checked(response, exists.sum(-1))
     unit = 1 if variant == "grddm" else discrimination[..., None]
     offsets = jnp.unstack(unit * jnp.where(exists, deviation, 0), axis=-1)
     selected = select(logit, response, list(offsets), [True, *jnp.unstack(exists, axis=-1)])
     location, scale = styled(variant, discrimination * (trait - midpoint), style)
-    return jnp.where(valid | missing, log_answer(logit, response, selected, location, scale), -jnp.inf)
+    return jnp.where(allowed, log_answer(logit, response, selected, location, scale), -jnp.inf)
 
 
 def category_log_probs(
@@ -83,9 +82,8 @@ def category_log_probs(
     **kind: Any,
 ) -> Float[Array, "*batch categories"]:
     """`log_prob` of every category. `kind` is its `variant` and `logit`."""
-    categories = jnp.arange(jnp.asarray(deviation).shape[-1] + 1)
     parameters = trait, discrimination, midpoint, deviation, style
-    return jax.vmap(lambda response: log_prob(response, *parameters, **kind), out_axes=-1)(categories)
+    return every_category(lambda response: log_prob(response, *parameters, **kind), deviation)
 
 
 def simulate(key: Array, *parameters: ArrayLike, shape: tuple[int, ...] = (), **more: Any) -> Int[Array, "*batch"]:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 from numpyro.distributions import Distribution, constraints
 
+from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds import density
-from lnr_jax.thresholds.answers import MISSING
 from lnr_jax.thresholds.options import Logit, Variant
 
 

@@ -9,13 +9,14 @@ import xarray as xr
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 
+from lnr_jax.data.design import Axis
 from lnr_jax.inference.model import Model, SiteDraws
 from lnr_jax.regression.parameter import PERSON, labelled
 from lnr_jax.regression.priors import Prior, PriorBook
 from lnr_jax.thresholds.coordinates import rough_slopes, rough_thresholds
 from lnr_jax.thresholds.likelihood import Parameters, People, population
 from lnr_jax.thresholds.questionnaire import Questionnaire
-from lnr_jax.thresholds.variables import axis, name_parameters, trait_axes
+from lnr_jax.thresholds.variables import name_parameters, trait_axes
 
 _LOGITS = "logits_"  # begins the sites that record `Parameters`
 
@@ -147,7 +148,7 @@ class ThresholdModel:
         return values.take(np.argsort(self._order), along)
 
     def report(self, draws: SiteDraws) -> xr.Dataset:
-        person = axis("person", list(self.questionnaire.ratings.people))
+        person = Axis.listing("person", self.questionnaire.ratings.people)
         scores = {"trait": (draws["trait"].astype(np.float32), trait_axes(self.questionnaire))}
         if "log_style" in draws:
             scores["style"] = np.exp(draws["log_style"], dtype=np.float32), []

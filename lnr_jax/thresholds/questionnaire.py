@@ -12,7 +12,7 @@ from lnr_jax.data.ratings import item_names, matching, read_ratings
 from lnr_jax.data.table import Factor, Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame, listing
-from lnr_jax.thresholds.answers import MISSING
+from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds.density import midpoint_weights
 from lnr_jax.thresholds.likelihood import Likelihood, People
 from lnr_jax.thresholds.options import Thresholds

@@ -13,7 +13,7 @@ from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.integration import Scores, score_people
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
-from lnr_jax.thresholds.answers import MISSING
+from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds.likelihood import Likelihood, Parameters
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire

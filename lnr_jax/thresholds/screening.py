@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lnr_jax.errors import InputError, listing
-from lnr_jax.thresholds.answers import MISSING
+from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds.questionnaire import Questionnaire
 
 _MIN_ITEMS = 3

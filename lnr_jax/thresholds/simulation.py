@@ -15,12 +15,10 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.inference.runtime import full_precision
 from lnr_jax.regression.ratings import rating_design, write_ratings
-from lnr_jax.regression.simulation import draw_sites, true_values
+from lnr_jax.regression.simulation import PARAMETERS, draw_sites, true_values
 from lnr_jax.thresholds.model import Arrays, ThresholdModel
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire
-
-_KEY = ("data", "simulate", "parameters")
 
 
 def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -29,25 +27,25 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
 
     def numbers(name: str) -> np.ndarray:
         if isinstance(value := given.pop(name), str):
-            raise InputError("this takes numbers, not a distribution.", (*_KEY, name))
+            raise InputError("this takes numbers, not a distribution.", (*PARAMETERS, name))
         return np.asarray(value, float)
 
     if "style_variance" in given:
         if (variance := numbers("style_variance")).size != 1 or variance.item() < 0:
-            raise InputError("this takes one number, 0 or more.", (*_KEY, "style_variance"))
+            raise InputError("this takes one number, 0 or more.", (*PARAMETERS, "style_variance"))
         given["style_sd"] = variance.item() ** 0.5
     if "deviation" in given:
         values, exists = numbers("deviation"), questionnaire.exists[1:].T
         if values.size != exists.sum() and (exists.sum(1) != values.size).any():
             raise InputError(
-                f"give one item's {exists.sum(1).max()} deviations, or every item's.", (*_KEY, "deviation")
+                f"give one item's {exists.sum(1).max()} deviations, or every item's.", (*PARAMETERS, "deviation")
             )
         deviation = np.zeros(exists.shape)
         deviation[exists] = np.resize(values, exists.sum())
         steps, unordered = model.steps_of(deviation), questionnaire.options.logit == "adjacent"
         if np.abs((questionnaire.weights.T * deviation).sum(1)).max() > 1e-6 or not (unordered or (steps > 0).all()):
             raise InputError(
-                f"they must ascend, with a {questionnaire.options.constraint} of zero.", (*_KEY, "deviation")
+                f"they must ascend, with a {questionnaire.options.constraint} of zero.", (*PARAMETERS, "deviation")
             )
         given |= {"step": steps.tolist()} if len(steps) else {}
     if "trait_correlation" in given and len(questionnaire.traits) > 1:
@@ -56,7 +54,7 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
             numbers("trait_correlation"), len(matrix) * (len(matrix) - 1) // 2
         )
         if np.linalg.eigvalsh(matrix)[0] <= 0:
-            raise InputError("no traits can have these correlations.", (*_KEY, "trait_correlation"))
+            raise InputError("no traits can have these correlations.", (*PARAMETERS, "trait_correlation"))
         fixed["trait_root"] = np.linalg.cholesky(matrix)
     lacking = {"style_sd", "discrimination"} - model.arrays.priors.keys()
     return {name: value for name, value in given.items() if name not in lacking}, fixed

@@ -20,19 +20,15 @@ class Defined(NamedTuple):
     threshold: Bool[np.ndarray, "items thresholds"]
 
 
-def axis(name: str, labels: list[str]) -> Axis:
-    return Axis(name, labels, labels)
-
-
 def trait_axes(questionnaire: Questionnaire) -> list[Axis]:
-    return [axis("trait_name", questionnaire.traits)] if len(questionnaire.traits) > 1 else []
+    return [Axis.listing("trait_name", questionnaire.traits)] if len(questionnaire.traits) > 1 else []
 
 
 def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws: Parameters) -> xr.Dataset:
     """The draws have the first axes (chain, draw), and may be complex."""
     options, exists, slope = questionnaire.options, questionnaire.exists[1:].T, draws.slope
     defined = defined or Defined(exists[:, 0], exists, exists)
-    item, k = axis("item", questionnaire.items), axis("k", [str(k + 1) for k in range(exists.shape[1])])
+    item, k = Axis.listing("item", questionnaire.items), Axis.counting("k", exists.shape[1])
     traits, variables = trait_axes(questionnaire), {}
     if draws.style_sd is not None:
         variables["style_variance"] = labelled(draws.style_sd**2, [])
@@ -43,7 +39,7 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
         variables["trait_correlation"] = labelled(
             np.where(above, draws.trait_root @ draws.trait_root.mT, np.nan), traits * 2
         )
-    examined = [axis("dif_item", list(np.array(questionnaire.items)[questionnaire.in_dif]))]
+    examined = [Axis.listing("dif_item", list(np.array(questionnaire.items)[questionnaire.in_dif]))]
     effects = {
         "trait": ("trait", draws.trait_effect, traits),
         "log_style": ("style", draws.style_effect, []),

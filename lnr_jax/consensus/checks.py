@@ -1,0 +1,109 @@
+"""The posterior predictive checks of the number of cultures and of item difficulty."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from lnr_jax.consensus.density import respond
+from lnr_jax.consensus.draws import Draws
+from lnr_jax.consensus.options import Consensus
+from lnr_jax.consensus.scree import MIN_INFORMANTS, MIN_SHARED, Scree, choose_panel, eigenvalues
+from lnr_jax.consensus.variables import draw_cultures
+from lnr_jax.data.ratings import Ratings
+from lnr_jax.inference.runtime import start_runtime
+from lnr_jax.inference.summary import INTERVAL
+
+LEVEL = 0.01  # a check fails below this p
+MAX_POLYCHORIC_CATEGORIES = 11
+_MAX_FILLED = 0.1  # the share of blanks up to which they are set to their item's mode
+_SHOWN = 10  # eigenvalues
+
+
+class Checks(NamedTuple):
+    cultures: dict[str, Any]
+    difficulty: dict[str, Any]
+    scree: pd.DataFrame | None
+
+
+class Dispersion:
+    """The variance across items of each item's variance across a culture's informants."""
+
+    def __init__(self, ratings: Ratings, culture: Int[np.ndarray, " people"], cultures: int) -> None:
+        items = len(ratings.items)
+        self._shape = cultures, items, len(ratings.scales[0])
+        self._cell = (culture[ratings.person] * items + ratings.item) * self._shape[2]
+        _, firsts = np.unique(ratings.person.astype(int) * items + ratings.item, return_index=True)
+        raters = np.bincount(self._cell[firsts] // self._shape[2], minlength=cultures * items).reshape(cultures, items)
+        members = np.bincount(culture[np.unique(ratings.person)], minlength=cultures)
+        self._blanks = (
+            (members[:, None] - raters) * (len(firsts) >= (1 - _MAX_FILLED) * members.sum() * items) * (raters > 0)
+        )
+
+    def __call__(self, codes: Int[np.ndarray, " answers"]) -> Float[np.ndarray, " cultures"]:
+        """NaN for a culture with fewer than two items that have two ratings."""
+        counts = np.bincount(self._cell + codes, minlength=np.prod(self._shape)).reshape(self._shape)
+        values = np.arange(self._shape[2])
+        counts += self._blanks[..., None] * (values == counts.argmax(2)[..., None])
+        n = counts.sum(2)
+        variances = (counts @ values**2 - (counts @ values) ** 2 / np.maximum(n, 1)) / np.maximum(n - 1, 1)
+        return np.array(
+            [v[enough].var(ddof=1) if enough.sum() > 1 else np.nan for v, enough in zip(variances, n > 1, strict=True)]
+        )
+
+
+def _verdict(statistics: Float[np.ndarray, "sets statistics"], *, both_ways: bool) -> dict[str, Any]:
+    """The data come first. p is the share of all sets whose worst standardised statistic is at least theirs."""
+    z = (statistics - statistics[1:].mean(0)) / (statistics[1:].std(0) + 1e-9)
+    worst = (np.abs(z) if both_ways else z).max(1)
+    p = float((worst >= worst[0] - 1e-9).mean())
+    return {"passed": p >= LEVEL, "p": p, "z": float(worst[0])}
+
+
+def _not_assessed(reason: str) -> dict[str, Any]:
+    return {"passed": None, "reason": reason}
+
+
+def _difficulty_check(indices: Float[np.ndarray, "sets cultures"]) -> dict[str, Any]:
+    if not (defined := np.isfinite(indices[0])).any():
+        return _not_assessed("too few items have two ratings within a culture")
+    observed, replicates = indices[0, defined], indices[1:, defined]
+    return _verdict(indices[:, defined] ** (1 / 3), both_ways=True) | {  # a variance's cube root is nearly normal
+        "cultures": (np.flatnonzero(defined) + 1).tolist(),
+        "vdi": observed.tolist(),
+        "percentile": (50 * ((replicates < observed).mean(0) + (replicates <= observed).mean(0))).tolist(),
+    }
+
+
+def run_checks(ratings: Ratings, draws: Draws, options: Consensus, seed: int) -> Checks:
+    """Each replicate has the data's informants and items, with the parameters and cultures of one draw."""
+    cultures, panel = draws.truth.shape[1], choose_panel(ratings)
+    method = options.correlation or ("polychoric" if len(ratings.scales[0]) <= MAX_POLYCHORIC_CATEGORIES else "pearson")
+    dispersion = Dispersion(ratings, draws.membership.mean(0).argmax(1), cultures)
+    with start_runtime() as runtime:
+        scree = Scree(ratings, panel, method, runtime) if len(panel) >= max(MIN_INFORMANTS, cultures + 1) else None
+
+        def measure(number: int) -> tuple[np.ndarray, Any]:
+            codes = ratings.code
+            if number:
+                rng = np.random.default_rng([seed, 2, number])
+                draw = draws.at((number - 1) * len(draws.truth) // options.replicates)
+                codes = respond(
+                    rng.normal(size=len(codes)), *draw.by_rating(ratings, draw_cultures(draw.membership, rng))
+                )
+            return dispersion(codes), scree and scree.correlations(codes)
+
+        indices, correlations = map(np.array, zip(*runtime.map(measure, range(1 + options.replicates)), strict=True))
+        if scree is None:
+            reason = f"fewer than {max(MIN_INFORMANTS, cultures + 1)} informants all share {MIN_SHARED} items"
+            return Checks(_not_assessed(reason), _difficulty_check(indices), None)
+        values = np.concatenate(runtime.map(eigenvalues, np.array_split(correlations, 8)))[
+            :, : max(_SHOWN, cultures + 2)
+        ]
+    lower, upper = np.quantile(values[1:], INTERVAL, axis=0)
+    columns = {"observed": values[0], "predicted": values[1:].mean(0), "lower": lower, "upper": upper}
+    found = _verdict(values[:, : cultures + 2], both_ways=False) | {"informants": len(panel), "correlation": method}
+    return Checks(
+        found, _difficulty_check(indices), pd.DataFrame(columns, pd.RangeIndex(1, len(lower) + 1, name="eigenvalue"))
+    )

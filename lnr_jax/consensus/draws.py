@@ -1,0 +1,52 @@
+"""Posterior draws as plain arrays, in one form whatever the model lacks."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float, Int
+
+from lnr_jax.data.ratings import Ratings
+
+
+class Draws(NamedTuple):
+    truth: Float[np.ndarray, "*draws cultures items"]
+    threshold: Float[np.ndarray, "*draws cultures thresholds"]
+    competence: Float[np.ndarray, "*draws people"]
+    difficulty: Float[np.ndarray, "*draws items"]
+    scale_bias: Float[np.ndarray, "*draws people"]
+    shift_bias: Float[np.ndarray, "*draws people"]
+    membership: Float[np.ndarray, "*draws people cultures"]
+
+    @classmethod
+    def of(cls, posterior: xr.Dataset) -> Self:
+        """With the chains end to end."""
+        count = posterior.sizes["chain"] * posterior.sizes["draw"]
+        cultures, items, people = posterior.sizes.get("culture", 1), posterior.sizes["item"], posterior.sizes["person"]
+        shapes = (
+            (cultures, items),
+            (cultures, posterior.sizes["c"]),
+            (people,),
+            (items,),
+            (people,),
+            (people,),
+            (people, cultures),
+        )
+        return cls(*(
+            posterior[name].values.reshape(count, *shape) if name in posterior else np.broadcast_to(1.0, (count, *shape))
+            for name, shape in zip(cls._fields, shapes, strict=True)
+        ))  # fmt: skip
+
+    def at(self, index: int | slice) -> Self:
+        return type(self)(*(x[index] for x in self))
+
+    def mean(self) -> Self:
+        return type(self)(*(x.mean(0, dtype=float) for x in self))
+
+    def by_rating(self, ratings: Ratings, culture: Int[np.ndarray, " people"]) -> tuple[np.ndarray, ...]:
+        """Of one draw: the arguments of `log_prob`, for informants in these cultures."""
+        person, item, own = ratings.person, ratings.item, culture[ratings.person]
+        return (
+            self.truth[own, item], self.threshold[own], self.competence[person], self.difficulty[item],
+            self.scale_bias[person], self.shift_bias[person],
+        )  # fmt: skip

@@ -1,0 +1,171 @@
+"""The LTRM and the multi-culture LTRM, as one NumPyro program.
+
+Only the priors fix a culture's overall scale. So the sites that the ratings see are in units of the noise of that
+culture's average informant, and competence is relative to the culture's mean. The scale then drops out of the
+likelihood, and an informant's three numbers mean the same in every culture.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.scipy.stats import norm
+from jaxtyping import Array, Bool, Float, Int
+from numpyro import distributions as dist
+from scipy.special import ndtri
+
+from lnr_jax.consensus.density import log_between, mix_cultures
+from lnr_jax.consensus.priors import SortedGaps, log_gamma_density, log_gamma_moments, make_priors, thresholds_of
+from lnr_jax.consensus.starts import Rough
+from lnr_jax.consensus.variables import Reporter
+from lnr_jax.data.design import Slot
+from lnr_jax.data.ratings import Ratings
+from lnr_jax.data.tiles import Tiles
+from lnr_jax.inference.model import Model
+from lnr_jax.numerics.arrow import Values
+from lnr_jax.numerics.categories import FAR
+from lnr_jax.regression.parameter import PERSON
+from lnr_jax.regression.priors import Prior, PriorBook
+
+
+class Arrays(NamedTuple):
+    """A tile holds ratings by one informant."""
+
+    item: Int[Values, "width tiles"]
+    code: Int[Values, "width tiles"]
+    filled: Bool[Values, "width tiles"]
+    person: Int[Values, " tiles"]
+    likely: Float[Values, "people cultures"]  # memberships at the start; they affect only speed
+    priors: dict[str, Prior]
+
+
+def sample_shared(priors: dict[str, Prior], concentration: float, cultures: int, categories: int) -> dict[str, Any]:
+    """The cultures' hyperparameters, thresholds and shares, on their natural scales."""
+    own: dict[str, Any] = {
+        name: numpyro.sample(name, prior.distribution()) for name, prior in priors.items() if name != "threshold"
+    }
+    gaps = (
+        numpyro.sample("gaps", SortedGaps(priors["threshold"].base(), cultures, categories - 2))
+        if categories > 2
+        else np.zeros((cultures, 0))
+    )
+    share = numpyro.sample("share", dist.Dirichlet(np.full(cultures, concentration))) if cultures > 1 else np.ones(1)
+    return own | {"threshold": numpyro.deterministic("threshold", thresholds_of(jnp.asarray(gaps))), "share": share}
+
+
+class ConsensusModel:
+    def __init__(self, ratings: Ratings, rough: Rough, free: bool, priors: dict[str, str], dtype: str) -> None:
+        self._ratings, self._rough, self._free, self._dtype = ratings, rough, free, dtype
+        self._cultures, self._categories = len(rough.membership), len(ratings.scales[0])
+        # The larger of the two groups pins its own spread, so its units make the straighter ridge.
+        self._standardised = False
+        book = PriorBook(priors)
+        made, self._concentration = make_priors(book, self._cultures, free, self._categories)
+        self.priors = book.resolved
+        tiles = Tiles.plan([Slot(ratings.person, np.ones(1))] * 3, ratings.person, [ratings.code, ratings.item])
+        item, code, person = (x[tiles.trial] for x in (ratings.item, ratings.code, ratings.person))
+        self.arrays = Arrays(
+            item.astype(np.int32), code, tiles.filled, person[0].astype(np.int32), rough.membership.T.round(3), made
+        )
+
+    def _items(self, shared: dict[str, Any], unit: Array) -> tuple[Float[Array, "cultures items"], Array | None]:
+        """Truths in noise units, and log difficulties."""
+        mean, sd = (x[:, None] for x in (unit * shared["truth_mean"], unit * jax.lax.rsqrt(shared["truth_precision"])))
+        with numpyro.plate("item", len(self._ratings.items)):
+            with numpyro.plate("culture", self._cultures):
+                if self._standardised:
+                    truth = mean + sd * numpyro.sample("position", dist.Normal())
+                else:
+                    truth = numpyro.sample("position", dist.Normal(mean, sd))
+            numpyro.deterministic("truth", truth / unit[:, None])
+            if not self._free:
+                return jnp.asarray(truth), None
+            # The engines reparameterise a normal site; the factor then makes its prior the gamma.
+            guide = dist.Normal(*log_gamma_moments(shape := shared["difficulty_precision"]))
+            log_difficulty = jnp.asarray(numpyro.sample("log_difficulty", guide))
+            numpyro.factor(
+                "difficulty_prior", log_gamma_density(log_difficulty, shape) - guide.log_prob(log_difficulty)
+            )
+        return jnp.asarray(truth), log_difficulty
+
+    def _informants(
+        self, shared: dict[str, Any], unit: Array, likely: Array
+    ) -> tuple[list[Array], Float[Array, "cultures people"]]:
+        """Shift bias, log competence and any log scale bias; and what turns their guide into each culture's prior."""
+        shift_sd = unit * jax.lax.rsqrt(shared["shift_bias_precision"])
+        shapes = [shared["competence_mean"] ** 2 * shared["competence_precision"]]
+        shapes += [shared["scale_bias_precision"]] if self._categories > 2 else []
+        mean, sd = (
+            likely @ jnp.stack(x, 1) for x in zip((0 * unit, shift_sd), *map(log_gamma_moments, shapes), strict=True)
+        )
+        guide = dist.Normal(mean, sd).to_event(1)
+        shift, *logs = jnp.unstack(values := jnp.asarray(numpyro.sample("informant", guide)), axis=1)
+        log_prior = norm.logpdf(shift, 0, shift_sd[:, None]) + sum(
+            log_gamma_density(x, k[:, None]) for x, k in zip(logs, shapes, strict=True)
+        )
+        return [shift, *logs], log_prior - guide.log_prob(values)
+
+    def _log_likelihood(
+        self, arrays: Arrays, truth: Array, threshold: Array, log_difficulty: Array | None, informants: list[Array]
+    ) -> Float[Array, "cultures people"]:
+        def take(values: Array, index: Array) -> Array:
+            return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(self._dtype)
+
+        shift, log_competence, *log_scale = (take(x, arrays.person) for x in informants)
+        root_precision, scale = jnp.exp(log_competence / 2), jnp.exp(log_scale[0]) if log_scale else 1.0
+        if log_difficulty is not None:
+            root_precision = root_precision * take(jnp.exp(-log_difficulty / 2), arrays.item)
+        # A product with indicators, since its gradient then needs no scatter into a few thresholds.
+        edges = jnp.pad(threshold.astype(self._dtype), ((0, 0), (1, 1)), constant_values=((0, 0), (-FAR, FAR)))
+        chosen = (arrays.code == np.arange(self._categories, dtype=np.int8)[:, None, None]).astype(self._dtype)
+        lower, upper = (jnp.tensordot(side, chosen, 1) for side in (edges[:, :-1], edges[:, 1:]))
+        truths = jnp.stack([take(own, arrays.item) for own in truth])
+        by_tile = jnp.where(arrays.filled, log_between(lower, upper, truths, root_precision, scale, shift), 0).sum(1)
+        return jnp.zeros((self._cultures, len(informants[0]))).at[:, arrays.person].add(by_tile.astype(float))
+
+    def program(self, arrays: Arrays) -> None:
+        shared = sample_shared(arrays.priors, self._concentration, self._cultures, self._categories)
+        unit = jnp.sqrt(shared["competence_mean"])
+        truth, log_difficulty = self._items(shared, unit)
+        with numpyro.plate(PERSON, len(arrays.likely)):
+            informants, log_prior = self._informants(shared, unit, arrays.likely)
+            log_likelihood = self._log_likelihood(
+                arrays, truth, unit[:, None] * shared["threshold"], log_difficulty, informants
+            )
+            total, membership = mix_cultures((log_prior + log_likelihood).T, shared["share"])
+            numpyro.factor("ratings", total)
+        numpyro.deterministic("membership", membership)
+        numpyro.deterministic("deviance", -2 * (membership * log_likelihood.T).sum())
+
+    def _start(self) -> dict[str, np.ndarray]:
+        """The rough fit, with codes mapped to the normal quantiles of their frequencies."""
+        rough, code, ones = self._rough, self._ratings.code, np.ones(self._cultures)
+        counts = np.bincount(code, minlength=self._categories) + 1.0
+        noise = np.sqrt(np.exp(np.log(rough.variance).mean()))
+        cuts = ndtri(counts.cumsum()[:-1] / counts.sum()) * max(code.std() / noise, 1)
+        truth = (rough.level - code.mean()) / noise - cuts.mean()
+        mean, sd = truth.mean(1), np.maximum(truth.std(1), 0.3)
+        informant = np.column_stack([-rough.offset / noise, np.log(noise**2 / rough.variance), 0 * rough.offset])
+        start = {
+            "truth_mean": mean,
+            "truth_precision": sd**-2,
+            "competence_mean": 1.5 * ones,
+            "competence_precision": 1.5 * ones,
+            "scale_bias_precision": 10 * ones,
+            "shift_bias_precision": ones / (informant[:, 0].var() + 0.05),
+            "difficulty_precision": np.array(4.0),
+            "gaps": np.outer(ones, np.maximum(np.diff(cuts), 0.05)),
+            "share": (rough.membership.sum(1) + 1) / (rough.membership.sum() + self._cultures),
+            "position": (truth - mean[:, None]) / sd[:, None] if self._standardised else truth,
+            "informant": informant[:, : 2 + (self._categories > 2)],
+        }
+        start |= {"gaps": start["gaps"] / 1.5**0.5, "truth_mean": mean / 1.5**0.5, "truth_precision": 1.5 / sd**2}
+        return {name: value if name == "share" else value.round(5) for name, value in start.items()}
+
+    def model(self, seed: int) -> Model:
+        multimodal, report = "informant" if self._cultures > 1 else None, Reporter(self._ratings, seed)
+        return Model(
+            self.program, self.arrays, PERSON, self._start(), multimodal=multimodal, report=report, holds_start=True, whitens_well=True
+        )

@@ -1,0 +1,90 @@
+"""The eigenvalues of the informants' correlations, for the data and for replicates of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from lnr_jax.consensus.polychoric import polychoric
+from lnr_jax.data.ratings import Ratings
+from lnr_jax.inference.runtime import Runtime
+
+MAX_INFORMANTS = 60
+MIN_INFORMANTS = 4
+MIN_SHARED = 10
+_PAIRS = 128  # in one call, so that its temporaries stay in the cache
+_FACTOR_STEPS = 200
+
+
+def choose_panel(ratings: Ratings) -> Int[np.ndarray, " panel"]:
+    """Informants who all share enough items, those with the most first. It looks only at who rated what."""
+    people = len(ratings.people)
+    rated = (
+        sparse.csr_array((np.ones(len(ratings.code)), (ratings.person, ratings.item)), (people, len(ratings.items))) > 0
+    ).astype(int)
+    counts, panel = rated.sum(1), []
+    eligible = counts >= MIN_SHARED
+    # Ties are spread over the file, which may be sorted by group.
+    for person in np.lexsort([np.arange(people) * (np.sqrt(5) - 1) / 2 % 1, -counts]):
+        if eligible[person] and len(panel) < MAX_INFORMANTS:
+            panel.append(person)
+            eligible &= rated @ rated[[person]].toarray()[0] >= MIN_SHARED
+    return np.sort(np.array(panel, int))
+
+
+def one_factor(correlations: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n"]:
+    """The loadings that minimise the squared residuals off the diagonal, which must be zero."""
+    values, vectors = np.linalg.eigh(correlations)
+    loadings = vectors[..., -1] * np.sqrt(np.maximum(values[..., -1:], 0))
+    for _ in range(_FACTOR_STEPS):
+        others = (loadings**2).sum(-1, keepdims=True) - loadings**2
+        best = (correlations @ loadings[..., None])[..., 0] / np.maximum(others, 1e-9)
+        loadings = (loadings + np.clip(best, -1, 1)) / 2
+    return loadings
+
+
+class Scree:
+    def __init__(self, ratings: Ratings, panel: Int[np.ndarray, " panel"], method: str, runtime: Runtime) -> None:
+        self._size, self._categories = len(panel), len(ratings.scales[0])
+        # Of repeated ratings, the first is used.
+        _, firsts = np.unique(ratings.person.astype(int) * len(ratings.items) + ratings.item, return_index=True)
+        self._used = firsts[np.isin(ratings.person[firsts], panel)]
+        self._seat = np.searchsorted(panel, ratings.person[self._used])
+        self._item = np.unique(ratings.item[self._used], return_inverse=True)[1]
+        self._correlate: Callable = self._pearson
+        if method == "polychoric":
+            example = np.zeros((_PAIRS, self._categories, self._categories))
+            self._compiled, self._correlate = runtime.compile(polychoric, example), self._polychoric
+
+    def _spread(self, values: np.ndarray) -> Float[np.ndarray, "panel items"]:
+        table = np.zeros((self._size, self._item.max() + 1), values.dtype)
+        table[self._seat, self._item] = values
+        return table
+
+    def _pearson(self, codes: Int[np.ndarray, " used"]) -> Float[np.ndarray, " pairs"]:
+        rated, values = self._spread(np.ones(len(codes))), self._spread(codes.astype(float))
+        shared, sums = rated @ rated.T, values @ rated.T
+        spreads = shared * (values**2 @ rated.T) - sums**2
+        correlations = (shared * (values @ values.T) - sums * sums.T) / np.sqrt(np.maximum(spreads * spreads.T, 1e-9))
+        return correlations[np.triu_indices(self._size, 1)]
+
+    def _polychoric(self, codes: Int[np.ndarray, " used"]) -> Float[np.ndarray, " pairs"]:
+        chosen = self._spread(codes + 1)[:, None] == 1 + np.arange(self._categories)[:, None]
+        flat = chosen.reshape(-1, chosen.shape[2]).astype(np.float32)
+        first, second = np.triu_indices(self._size, 1)
+        tables = (flat @ flat.T).reshape(*chosen.shape[:2] * 2)[first, :, second].astype(float)
+        pieces = np.resize(tables, (-(-len(tables) // _PAIRS), _PAIRS, *tables.shape[1:]))
+        return np.concatenate([self._compiled(piece) for piece in pieces])[: len(tables)]
+
+    def correlations(self, codes: Int[np.ndarray, " answers"]) -> Float[np.ndarray, "panel panel"]:
+        """Zero on the diagonal, and for an informant who gave one answer to all the shared items."""
+        matrix = np.zeros((self._size, self._size))
+        matrix[np.triu_indices(self._size, 1)] = np.nan_to_num(self._correlate(codes[self._used]))
+        return matrix + matrix.T
+
+
+def eigenvalues(correlations: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n"]:
+    """Descending, with the squared loadings on the diagonal."""
+    reduced = correlations + one_factor(correlations)[..., None] ** 2 * np.eye(correlations.shape[-1])
+    return np.linalg.eigvalsh(reduced)[..., ::-1]
