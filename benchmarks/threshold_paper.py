@@ -1,9 +1,10 @@
 """Lubbe and Schuster's Tables 1 and 2 beside ours: 100 data sets in each of six conditions, fitted in batches.
 
-    python benchmarks/threshold_paper.py [--seed N]
+    python benchmarks/threshold_paper.py [--seed N] [--replicates N]
 
-`z` is the difference in joint simulation errors. Ours come from a bootstrap over the data sets, and the paper's,
-from as many, are taken to be the same. The paper lists the deviations in descending order, so theirs change sign here.
+`z` is the difference in joint simulation errors. Ours come from a bootstrap over the data sets, and the paper's
+are scaled from them, taking its rows of discriminations and deviations to pool the eight items.
+ The paper lists the deviations in descending order, so theirs change sign here.
 """
 
 import argparse
@@ -60,19 +61,24 @@ def statistics(estimates: np.ndarray, errors: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    rng, began, rows, converged = np.random.default_rng(parser.parse_args().seed), time.perf_counter(), [], 0
+    parser.add_argument("--replicates", type=int, default=REPLICATES, help="ours; the paper has 100")
+    args = parser.parse_args()
+    rng, began, rows, converged = np.random.default_rng(args.seed), time.perf_counter(), [], 0
     for column, (people, variance) in enumerate(CONDITIONS):
         outcomes = [
-            x.outcome for x in fit_batch([scaled_threshold(rng, 1, people, variance)[0] for _ in range(REPLICATES)])
+            x.outcome
+            for x in fit_batch([scaled_threshold(rng, 1, people, variance)[0] for _ in range(args.replicates)])
         ]
         converged += sum(outcome.verdict.converged for outcome in outcomes)
         tables = [pd.concat([outcome.summary[name] for outcome in outcomes], axis=1) for name in ("estimate", "sd")]
         for pattern, text in PAPER.items():
             ours = [table.filter(regex=f"^{pattern}", axis=0).to_numpy().T for table in tables]
-            resamples = rng.integers(REPLICATES, size=(200, REPLICATES))
+            resamples = rng.integers(args.replicates, size=(200, args.replicates))
             error = np.std([statistics(*(x[resample] for x in ours)) for resample in resamples], 0)
             paper = np.array(text.split(), float).reshape(len(CONDITIONS), -1)[column]
-            z = (statistics(*ours) - paper) / np.sqrt(2 * error**2 + 0.001**2 / 12)  # the paper rounds
+            z = (statistics(*ours) - paper) / np.sqrt(
+                (1 + args.replicates / REPLICATES) * error**2 + 0.001**2 / 12
+            )  # the paper rounds
             rows += [
                 (s, pattern, people, variance, *x)
                 for s, *x in zip(STATISTICS, statistics(*ours), paper, z, strict=True)
@@ -85,7 +91,7 @@ def main() -> None:
     z = table.z[table.variance > 0].abs()
     print(f"\nWith style variance above zero, {(z > 1.96).sum()} of {len(z)} cells have |z| > 1.96.")
     print(f"The largest is {z.max():.1f}; chance exceeds {stats.norm.isf(0.025 / len(z)):.1f} one time in 20.")
-    print(f"{converged} of {REPLICATES * len(CONDITIONS)} fits converged, in {time.perf_counter() - began:.0f} s.")
+    print(f"{converged} of {args.replicates * len(CONDITIONS)} fits converged, in {time.perf_counter() - began:.0f} s.")
 
 
 if __name__ == "__main__":

@@ -27,13 +27,21 @@ PEER_SETTINGS = {
     ("race-lexical", "stan"): (1, 300, 500),
     ("race-lexical-ar", "plain-gibbs"): (2, 1000, 15_000),
     ("race-lexical-ar-strong", "plain-gibbs"): (2, 1000, 15_000),
+    ("ltrm", "numpyro"): (4, 1000, 1000),
+    ("ltrm", "jags"): (2, 500, 2000),
+    ("mc-ltrm", "jags"): (1, 100, 200),
     ("stm-small", "numpyro"): (4, 1000, 1000),
     ("stm-small", "stan"): (4, 1000, 1000),
     ("stm", "numpyro"): (2, 500, 1000),
 }
 CONFIGS = {"race-lexical-ar-strong": "race-lexical-ar", "stm": "stm-bayes", "stm-small": "stm-bayes"}
 # A parameter to compare, by the start of the workload's name: ours, and the peers'.
-COMPARED = {"race": ("shift", "psi"), "stm": ("discrimination", "a")}
+COMPARED = {
+    "race": ("shift", "psi"),
+    "stm": ("discrimination", "a"),
+    "ltrm": ("scale_bias", "a"),
+    "mc": ("scale_bias", "a"),
+}
 
 
 def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
@@ -88,7 +96,7 @@ def largest_disagreement(workload: str, ours: Path, theirs: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workloads", nargs="+", default=list(dict.fromkeys(name for name, _ in PEER_SETTINGS)))
-    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan", "plain-gibbs"])
+    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan", "jags", "plain-gibbs"])
     parser.add_argument("--methods", nargs="+", default=["auto"], help="our engines; ratios refer to the first")
     parser.add_argument("--repeats", type=int, default=3, help="our runs, of which the median is reported")
     parser.add_argument("--out", type=Path, default=HERE / "out")

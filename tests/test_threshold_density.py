@@ -57,7 +57,7 @@ def test_tails_and_narrow_categories_match_mpmath(x64, dtype, tolerance, trait, 
 
 
 @pytest.mark.parametrize("logit", ["cumulative", "adjacent"])
-def test_missing_answers_add_nothing_and_impossible_ones_have_no_probability(logit):
+def test_missing_answers_add_nothing_and_impossible_ones_have_no_probability(x64, logit):
     def log_prob(parameters, response):
         return thresholds.log_prob(jnp.array(response), *parameters, logit=logit)
 
@@ -65,7 +65,7 @@ def test_missing_answers_add_nothing_and_impossible_ones_have_no_probability(log
     assert log_prob(parameters, [-1, np.nan, 4, 9, -2, 0.5]).tolist() == [0, 0, *[-np.inf] * 4]
     with_blank, without = (jax.grad(lambda p, r=r: log_prob(p, r).sum())(parameters) for r in ([0, np.nan, 3], [0, 3]))
     assert np.isfinite(np.hstack(without)).all()
-    np.testing.assert_allclose(np.hstack(with_blank), np.hstack(without), 1e-6)
+    np.testing.assert_allclose(np.hstack(with_blank), np.hstack(without), 1e-12)
 
 
 @pytest.mark.parametrize(("variant", "logit"), KINDS[:3])

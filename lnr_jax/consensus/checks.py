@@ -18,6 +18,7 @@ from lnr_jax.inference.summary import INTERVAL
 LEVEL = 0.01  # a check fails below this p
 MAX_POLYCHORIC_CATEGORIES = 11
 _MAX_FILLED = 0.1  # the share of blanks up to which they are set to their item's mode
+_PIECE = 12  # replicates held at once by a core
 _SHOWN = 10  # eigenvalues
 
 
@@ -84,23 +85,28 @@ def run_checks(ratings: Ratings, draws: Draws, options: Consensus, seed: int) ->
     with start_runtime() as runtime:
         scree = Scree(ratings, panel, method, runtime) if len(panel) >= max(MIN_INFORMANTS, cultures + 1) else None
 
-        def measure(number: int) -> tuple[np.ndarray, Any]:
-            codes = ratings.code
-            if number:
-                rng = np.random.default_rng([seed, 2, number])
-                draw = draws.at((number - 1) * len(draws.truth) // options.replicates)
-                codes = respond(
-                    rng.normal(size=len(codes)), *draw.by_rating(ratings, draw_cultures(draw.membership, rng))
-                )
-            return dispersion(codes), scree and scree.correlations(codes)
+        def codes_of(number: int) -> Int[np.ndarray, " answers"]:
+            """The data are number 0."""
+            if not number:
+                return ratings.code
+            rng, draw = (
+                np.random.default_rng([seed, 2, number]),
+                draws.at((number - 1) * len(draws.truth) // options.replicates),
+            )
+            return respond(
+                rng.normal(size=len(ratings.code)), *draw.by_rating(ratings, draw_cultures(draw.membership, rng))
+            )
 
-        indices, correlations = map(np.array, zip(*runtime.map(measure, range(1 + options.replicates)), strict=True))
-        if scree is None:
-            reason = f"fewer than {max(MIN_INFORMANTS, cultures + 1)} informants all share {MIN_SHARED} items"
-            return Checks(_not_assessed(reason), _difficulty_check(indices), None)
-        values = np.concatenate(runtime.map(eigenvalues, np.array_split(correlations, 8)))[
-            :, : max(_SHOWN, cultures + 2)
-        ]
+        def measure(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            sets = np.array([codes_of(number) for number in numbers], np.int8)
+            leading = eigenvalues(scree.correlations(sets))[:, : max(_SHOWN, cultures + 2)] if scree else sets[:, :0]
+            return np.array([dispersion(codes) for codes in sets]), leading
+
+        pieces = np.array_split(np.arange(1 + options.replicates), options.replicates // _PIECE)
+        indices, values = map(np.concatenate, zip(*runtime.map(measure, pieces), strict=True))
+    if scree is None:
+        reason = f"fewer than {max(MIN_INFORMANTS, cultures + 1)} informants all share {MIN_SHARED} items"
+        return Checks(_not_assessed(reason), _difficulty_check(indices), None)
     lower, upper = np.quantile(values[1:], INTERVAL, axis=0)
     columns = {"observed": values[0], "predicted": values[1:].mean(0), "lower": lower, "upper": upper}
     found = _verdict(values[:, : cultures + 2], both_ways=False) | {"informants": len(panel), "correlation": method}

@@ -59,8 +59,8 @@ class ConsensusModel:
     def __init__(self, ratings: Ratings, rough: Rough, free: bool, priors: dict[str, str], dtype: str) -> None:
         self._ratings, self._rough, self._free, self._dtype = ratings, rough, free, dtype
         self._cultures, self._categories = len(rough.membership), len(ratings.scales[0])
-        # The larger of the two groups pins its own spread, so its units make the straighter ridge.
-        self._standardised = False
+        # Many items get no joint whitening, so their common level must be a coordinate of its own.
+        self._from_mean = len(ratings.items) > len(ratings.people)
         book = PriorBook(priors)
         made, self._concentration = make_priors(book, self._cultures, free, self._categories)
         self.priors = book.resolved
@@ -75,10 +75,8 @@ class ConsensusModel:
         mean, sd = (x[:, None] for x in (unit * shared["truth_mean"], unit * jax.lax.rsqrt(shared["truth_precision"])))
         with numpyro.plate("item", len(self._ratings.items)):
             with numpyro.plate("culture", self._cultures):
-                if self._standardised:
-                    truth = mean + sd * numpyro.sample("position", dist.Normal())
-                else:
-                    truth = numpyro.sample("position", dist.Normal(mean, sd))
+                origin = mean * self._from_mean
+                truth = origin + numpyro.sample("position", dist.Normal(mean - origin, sd))
             numpyro.deterministic("truth", truth / unit[:, None])
             if not self._free:
                 return jnp.asarray(truth), None
@@ -146,26 +144,32 @@ class ConsensusModel:
         noise = np.sqrt(np.exp(np.log(rough.variance).mean()))
         cuts = ndtri(counts.cumsum()[:-1] / counts.sum()) * max(code.std() / noise, 1)
         truth = (rough.level - code.mean()) / noise - cuts.mean()
-        mean, sd = truth.mean(1), np.maximum(truth.std(1), 0.3)
+        mean, sd, unit = truth.mean(1), np.maximum(truth.std(1), 0.3), 1.2
         informant = np.column_stack([-rough.offset / noise, np.log(noise**2 / rough.variance), 0 * rough.offset])
         start = {
-            "truth_mean": mean,
-            "truth_precision": sd**-2,
-            "competence_mean": 1.5 * ones,
+            "truth_mean": mean / unit,
+            "truth_precision": (unit / sd) ** 2,
+            "competence_mean": unit**2 * ones,
             "competence_precision": 1.5 * ones,
             "scale_bias_precision": 10 * ones,
-            "shift_bias_precision": ones / (informant[:, 0].var() + 0.05),
+            "shift_bias_precision": unit**2 * ones / (informant[:, 0].var() + 0.05),
             "difficulty_precision": np.array(4.0),
-            "gaps": np.outer(ones, np.maximum(np.diff(cuts), 0.05)),
+            "gaps": np.outer(ones, np.maximum(np.diff(cuts), 0.05)) / unit,
             "share": (rough.membership.sum(1) + 1) / (rough.membership.sum() + self._cultures),
-            "position": (truth - mean[:, None]) / sd[:, None] if self._standardised else truth,
+            "position": truth - mean[:, None] * self._from_mean,
             "informant": informant[:, : 2 + (self._categories > 2)],
         }
-        start |= {"gaps": start["gaps"] / 1.5**0.5, "truth_mean": mean / 1.5**0.5, "truth_precision": 1.5 / sd**2}
         return {name: value if name == "share" else value.round(5) for name, value in start.items()}
 
     def model(self, seed: int) -> Model:
         multimodal, report = "informant" if self._cultures > 1 else None, Reporter(self._ratings, seed)
         return Model(
-            self.program, self.arrays, PERSON, self._start(), multimodal=multimodal, report=report, holds_start=True, whitens_well=True
+            self.program,
+            self.arrays,
+            PERSON,
+            self._start(),
+            multimodal=multimodal,
+            report=report,
+            holds_start=True,
+            whitens_well=True,
         )

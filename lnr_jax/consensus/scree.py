@@ -6,13 +6,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from lnr_jax.consensus.polychoric import polychoric
+from lnr_jax.consensus.polychoric import MAX_STEPS, solve
 from lnr_jax.data.ratings import Ratings
 from lnr_jax.inference.runtime import Runtime
 
 MAX_INFORMANTS = 60
 MIN_INFORMANTS = 4
 MIN_SHARED = 10
+_USUAL_STEPS = 3
 _PAIRS = 128  # in one call, so that its temporaries stay in the cache
 _FACTOR_STEPS = 200
 
@@ -52,10 +53,10 @@ class Scree:
         self._used = firsts[np.isin(ratings.person[firsts], panel)]
         self._seat = np.searchsorted(panel, ratings.person[self._used])
         self._item = np.unique(ratings.item[self._used], return_inverse=True)[1]
-        self._correlate: Callable = self._pearson
+        self._correlate: Callable = lambda sets: np.array([self._pearson(codes) for codes in sets])
         if method == "polychoric":
             example = np.zeros((_PAIRS, self._categories, self._categories))
-            self._compiled, self._correlate = runtime.compile(polychoric, example), self._polychoric
+            self._compiled, self._correlate = runtime.compile(solve, example, MAX_STEPS), self._polychoric
 
     def _spread(self, values: np.ndarray) -> Float[np.ndarray, "panel items"]:
         table = np.zeros((self._size, self._item.max() + 1), values.dtype)
@@ -69,19 +70,28 @@ class Scree:
         correlations = (shared * (values @ values.T) - sums * sums.T) / np.sqrt(np.maximum(spreads * spreads.T, 1e-9))
         return correlations[np.triu_indices(self._size, 1)]
 
-    def _polychoric(self, codes: Int[np.ndarray, " used"]) -> Float[np.ndarray, " pairs"]:
+    def _tables(self, codes: Int[np.ndarray, " used"]) -> Float[np.ndarray, "pairs rows columns"]:
         chosen = self._spread(codes + 1)[:, None] == 1 + np.arange(self._categories)[:, None]
         flat = chosen.reshape(-1, chosen.shape[2]).astype(np.float32)
         first, second = np.triu_indices(self._size, 1)
-        tables = (flat @ flat.T).reshape(*chosen.shape[:2] * 2)[first, :, second].astype(float)
-        pieces = np.resize(tables, (-(-len(tables) // _PAIRS), _PAIRS, *tables.shape[1:]))
-        return np.concatenate([self._compiled(piece) for piece in pieces])[: len(tables)]
+        return (flat @ flat.T).reshape(*chosen.shape[:2] * 2)[first, :, second]
 
-    def correlations(self, codes: Int[np.ndarray, " answers"]) -> Float[np.ndarray, "panel panel"]:
+    def _polychoric(self, sets: Int[np.ndarray, "sets used"]) -> Float[np.ndarray, "sets pairs"]:
+        """A call lasts as long as its slowest table, so the few slow ones are set aside and solved together."""
+        tables = np.concatenate([self._tables(codes) for codes in sets], dtype=float)
+        found, waiting = np.zeros(len(tables)), np.arange(len(tables))
+        for steps in (_USUAL_STEPS, MAX_STEPS):
+            pieces, moving = np.resize(waiting, (-(-len(waiting) // _PAIRS), _PAIRS)), np.zeros(len(tables), bool)
+            for piece in pieces:
+                found[piece], moving[piece] = self._compiled(tables[piece], steps)
+            waiting = np.flatnonzero(moving)
+        return found.reshape(len(sets), -1)
+
+    def correlations(self, sets: Int[np.ndarray, "sets answers"]) -> Float[np.ndarray, "sets panel panel"]:
         """Zero on the diagonal, and for an informant who gave one answer to all the shared items."""
-        matrix = np.zeros((self._size, self._size))
-        matrix[np.triu_indices(self._size, 1)] = np.nan_to_num(self._correlate(codes[self._used]))
-        return matrix + matrix.T
+        matrices = np.zeros((len(sets), self._size, self._size))
+        matrices[:, *np.triu_indices(self._size, 1)] = np.nan_to_num(self._correlate(sets[:, self._used]))
+        return matrices + matrices.mT
 
 
 def eigenvalues(correlations: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n"]:

@@ -183,18 +183,19 @@ class Integrator:
         found = self._means(parameters, self._point, self._chunked_placement(latent, self.root))
         return found._replace(slope=found.slope - latent)
 
-    def adapt(self, parameters: Any, tolerance: float = 0.1) -> tuple[np.ndarray, np.ndarray]:
-        """Centre and scale the rule at each person's mode, by Newton's method, until no step exceeds `tolerance` sds.
+    def adapt(self, parameters: Any, *, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Centre and scale the rule at each person's mode, by Newton's method. A rule need not be placed exactly.
 
         Returns the scores there, and their standard errors.
         """
         here = self._at(parameters, self.centre)
         for _ in range(_NEWTON_STEPS):
-            axes = np.moveaxis(self.root, 2, 0)
-            beside = [self._at(parameters, self.centre + _STEP * axis) for axis in axes]
-            curvature = np.stack([here.slope - x.slope for x in beside], 2) @ self.root.mT / _STEP
-            correction = _inverse_root(curvature)
-            score_slopes = correction @ np.stack([x.scores - here.scores for x in beside], 2) / _STEP
+            axes = _STEP * np.moveaxis(self.root, 2, 0)
+            ahead = [self._at(parameters, self.centre + axis) for axis in axes]
+            behind = [self._at(parameters, self.centre - axis) if exact else here for axis in axes]
+            pairs, length = list(zip(ahead, behind, strict=True)), _STEP * (1 + exact)
+            correction = _inverse_root(np.stack([b.slope - a.slope for a, b in pairs], 2) @ self.root.mT / length)
+            score_slopes = correction @ np.stack([a.scores - b.scores for a, b in pairs], 2) / length
             self.root = correction @ self.root
             whitened = np.nan_to_num(np.einsum("spij,spj->spi", self.root, here.slope))
             step = np.einsum("spi,spij->spj", whitened, self.root)
@@ -205,7 +206,7 @@ class Integrator:
                     break
                 step[worse] /= 4
             self.centre, here = self.centre + step, moved
-            if np.abs(whitened).max() < tolerance:
+            if np.abs(whitened).max() < (1e-3 if exact else 0.1):
                 break
         self._placed.clear()
         return here.scores, np.sqrt((score_slopes**2).sum(2))
@@ -275,7 +276,7 @@ class Integrator:
 
     def scores(self, parameters: Any) -> list[Scores]:
         """With as many points as it takes for every person's means to settle."""
-        mode, mode_se = self.adapt(parameters, tolerance=1e-3)
+        mode, mode_se = self.adapt(parameters, exact=True)
         placement, mean = self._placement(self.dimensions)[0], np.inf
         for points in finer_points(5, self.dimensions):
             found = self._means(parameters, self._rule(points, self.dimensions), placement)

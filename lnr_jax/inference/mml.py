@@ -188,9 +188,8 @@ def _outcome(model: Marginal, best: _Maximum, root: np.ndarray, definite: bool, 
 
 def _covariance_root(ascent: Ascent, best: _Maximum) -> tuple[Matrices, np.ndarray]:
     """Its rows, the longest first, and whether the information is positive definite."""
-    setting = best.setting
-    if setting.points > FIRST_POINTS:  # a standard error needs fewer digits than an estimate
-        setting = setting._replace(points=max(p for p in finer_points(0, setting.dimensions) if p < setting.points))
+    # In a small sample, a rule that suffices for the estimates can leave their standard errors 5% off.
+    setting = best.setting._replace(points=max(best.setting.points, 9 if is_product(best.setting.dimensions) else 7))
     information = np.nan_to_num(
         ascent.information(best.positions, setting, scales := np.linalg.norm(best.root, axis=1))
     )

@@ -22,6 +22,7 @@ _MAX_STEPS = 128
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
+_MAX_SHORTENINGS, _TRIAL = 6, 100
 
 
 class WhitenedSampler:
@@ -116,7 +117,12 @@ class WhitenedSampler:
         self._move_to(rescale(geometry, states.position, states.logdensity_grad), history)
 
     def _settle(self, history: History) -> None:
-        self.adjust(_GOOD_EFFICIENCY, history.stats.diverging.any())
+        """Divergences among the kept draws count for good, so shorten the steps until they stop."""
+        for _ in range(_MAX_SHORTENINGS):
+            if not history.stats.diverging.any():
+                break
+            self.adjust(_GOOD_EFFICIENCY, diverging=True)
+            history = self._run(_TRIAL)
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """Any step size and length leave the posterior unchanged, so the draws made so far stay valid."""

@@ -59,7 +59,7 @@ def draw_sites(
         if site["type"] != "sample":
             return None
         name, shape = site["name"], site["fn"].shape()
-        if site["fn"].event_shape:  # group effects and their correlations are always drawn
+        if site["fn"].event_shape or name not in ranges:  # group effects and their correlations are always drawn
             return None
         settable.append(name)
         with blame(*PARAMETERS, name):

@@ -132,7 +132,11 @@ class ThresholdModel:
             )
             values = [numpyro.deterministic("trait", numpyro.sample("logit_trait", prior) / unit).T]
             if flat.style_sd is not None:
-                values.append(jnp.asarray(numpyro.sample("log_style", dist.Normal(style_mean, flat.style_sd)))[None])
+                values.append(
+                    jnp.asarray(
+                        numpyro.sample("log_style", dist.Normal(style_mean, flat.style_sd, validate_args=False))
+                    )[None]
+                )
         return parameters, jnp.concatenate(values)
 
     def program(self, arrays: Arrays) -> None:
