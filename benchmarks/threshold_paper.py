@@ -25,21 +25,22 @@ from lnr_jax.thresholds.study import Study
 REPLICATES = 100
 CONDITIONS = [(people, variance) for people in (150, 250) for variance in (0.0, 0.15, 0.3)]
 # By the pattern that picks our parameters, and then by condition: the mean estimate, the mean standard error, the sd.
-PAPER = {
-    "style_variance": ".008 .018 .012 .155 .037 .037 .294 .055 .054 .005 .014 .008 .152 .029 .031 .293 .042 .046",
-    "discrimination": "1.002 .252 .213 1.032 .255 .258 1.025 .262 .278 .996 .193 .137 1.005 .194 .186 1.033 .199 .203",
-    "midpoint.q1": "-1.033 .297 .252 -1.049 .310 .354 -1.043 .313 .328 -1.024 .216 .169 -1.057 .231 .209 -1.025 .228 .237",
-    "midpoint.q2": "-.716 .254 .237 -.700 .241 .244 -.702 .248 .252 -.660 .181 .147 -.665 .178 .189 -.693 .186 .184",
-    "midpoint.q3": "-.327 .197 .149 -.350 .204 .217 -.355 .214 .200 -.319 .153 .136 -.346 .156 .156 -.363 .153 .166",
-    "midpoint.q4": ".013 .188 .181 .011 .193 .204 -.030 .197 .210 -.001 .145 .123 -.013 .147 .151 .001 .142 .136",
-    "midpoint.q5": "-.003 .192 .163 .024 .192 .195 .024 .205 .187 -.002 .144 .114 -.007 .147 .137 -.003 .146 .132",
-    "midpoint.q6": ".390 .219 .212 .336 .209 .225 .346 .211 .212 .412 .169 .150 .359 .162 .186 .320 .152 .158",
-    "midpoint.q7": ".663 .240 .252 .702 .243 .214 .689 .245 .230 .639 .174 .203 .676 .180 .190 .669 .180 .164",
-    "midpoint.q8": "1.037 .291 .226 1.061 .310 .307 1.089 .325 .287 1.029 .222 .179 1.007 .219 .187 .975 .211 .183",
-    "deviation.*, 1": "-2.102 .516 .478 -2.098 .539 .577 -2.115 .578 .626 -2.056 .377 .292 -2.069 .397 .406 -2.005 .391 .404",
-    "deviation.*, 2": "-.522 .141 .127 -.527 .144 .145 -.527 .150 .157 -.513 .104 .094 -.512 .105 .104 -.503 .104 .102",
-    "deviation.*, 4": "2.097 .517 .471 2.109 .540 .570 2.136 .583 .616 2.060 .377 .288 2.077 .399 .401 2.018 .395 .391",
-}
+PUBLISHED = """
+style_variance .008 .018 .012 .155 .037 .037 .294 .055 .054 .005 .014 .008 .152 .029 .031 .293 .042 .046
+discrimination 1.002 .252 .213 1.032 .255 .258 1.025 .262 .278 .996 .193 .137 1.005 .194 .186 1.033 .199 .203
+midpoint.q1    -1.033 .297 .252 -1.049 .310 .354 -1.043 .313 .328 -1.024 .216 .169 -1.057 .231 .209 -1.025 .228 .237
+midpoint.q2    -.716 .254 .237 -.700 .241 .244 -.702 .248 .252 -.660 .181 .147 -.665 .178 .189 -.693 .186 .184
+midpoint.q3    -.327 .197 .149 -.350 .204 .217 -.355 .214 .200 -.319 .153 .136 -.346 .156 .156 -.363 .153 .166
+midpoint.q4    .013 .188 .181 .011 .193 .204 -.030 .197 .210 -.001 .145 .123 -.013 .147 .151 .001 .142 .136
+midpoint.q5    -.003 .192 .163 .024 .192 .195 .024 .205 .187 -.002 .144 .114 -.007 .147 .137 -.003 .146 .132
+midpoint.q6    .390 .219 .212 .336 .209 .225 .346 .211 .212 .412 .169 .150 .359 .162 .186 .320 .152 .158
+midpoint.q7    .663 .240 .252 .702 .243 .214 .689 .245 .230 .639 .174 .203 .676 .180 .190 .669 .180 .164
+midpoint.q8    1.037 .291 .226 1.061 .310 .307 1.089 .325 .287 1.029 .222 .179 1.007 .219 .187 .975 .211 .183
+deviation.*,.1 -2.102 .516 .478 -2.098 .539 .577 -2.115 .578 .626 -2.056 .377 .292 -2.069 .397 .406 -2.005 .391 .404
+deviation.*,.2 -.522 .141 .127 -.527 .144 .145 -.527 .150 .157 -.513 .104 .094 -.512 .105 .104 -.503 .104 .102
+deviation.*,.4 2.097 .517 .471 2.109 .540 .570 2.136 .583 .616 2.060 .377 .288 2.077 .399 .401 2.018 .395 .391
+"""
+PAPER = {pattern: np.array(values, float) for pattern, *values in map(str.split, PUBLISHED.strip().splitlines())}
 STATISTICS = ("mean estimate", "mean standard error", "sd of estimates")
 
 
@@ -71,11 +72,11 @@ def main() -> None:
         ]
         converged += sum(outcome.verdict.converged for outcome in outcomes)
         tables = [pd.concat([outcome.summary[name] for outcome in outcomes], axis=1) for name in ("estimate", "sd")]
-        for pattern, text in PAPER.items():
+        for pattern, published in PAPER.items():
             ours = [table.filter(regex=f"^{pattern}", axis=0).to_numpy().T for table in tables]
             resamples = rng.integers(args.replicates, size=(200, args.replicates))
             error = np.std([statistics(*(x[resample] for x in ours)) for resample in resamples], 0)
-            paper = np.array(text.split(), float).reshape(len(CONDITIONS), -1)[column]
+            paper = published.reshape(len(CONDITIONS), -1)[column]
             z = (statistics(*ours) - paper) / np.sqrt(
                 (1 + args.replicates / REPLICATES) * error**2 + 0.001**2 / 12
             )  # the paper rounds

@@ -12,6 +12,7 @@ from workloads import WORKLOADS
 
 from lnr_jax import Data, Race
 from lnr_jax.data.expressions import exclude_and_derive
+from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.table import open_table
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
@@ -96,3 +97,8 @@ def workload(name):
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def panel(source, **data):
+    options = Data(**data)
+    return read_ratings(open_table(source, options), options)

@@ -189,8 +189,9 @@ def with_extensions(traits, people=1500):
         "dif": {"by": "group", "items": ["q2", "q3"], "discrimination": True},
     }
     truth = {
-        "style_variance": 0.3, "trait_correlation": 0.4, "trait_center": 0.03, "trait_group": 0.5, "discrimination": 1.4,
-        "log_style_group": -0.3, "dif_midpoint_group[q2": 0.4, "dif_midpoint_group[q3": 0, "dif_log_discrimination": 0,
+        "style_variance": 0.3, "trait_correlation": 0.4, "trait_center": 0.03, "trait_group": 0.5,
+        "discrimination": 1.4, "log_style_group": -0.3, "dif_midpoint_group[q2": 0.4, "dif_midpoint_group[q3": 0,
+        "dif_log_discrimination": 0,
     }  # fmt: skip
     return answers.assign(age=age, group=np.array(["a", "b"])[group]), model, truth
 
@@ -206,6 +207,17 @@ def test_traits_covariates_and_dif_are_recovered(traits, method):
     # One person alone is coded with the fit's levels and mean age. MCMC's means also carry the items' uncertainty.
     alone, own = lnr_jax.score(found, answers[7:8]), found.tables()["person"][7:8]
     np.testing.assert_allclose(alone, own, atol=0.1 if method == "hmc" else 0.02)
+
+
+@pytest.mark.slow
+def test_three_traits_without_style_converge_at_the_boundary():
+    rng = np.random.default_rng(0)
+    trait = np.repeat(rng.multivariate_normal(np.zeros(3), 0.7 * np.eye(3) + 0.3, 500), 4, axis=1)
+    for _ in range(4):
+        answers = questionnaire(rng, 500, [FIVE] * 12, variance=0, trait=trait)
+        found = fit(answers, traits={t: list(answers)[4 * t : 4 * t + 4] for t in range(3)})
+        assert found.run["boundary_test"]["p"] > 2e-4
+        assert 0 < found.summary().upper["style_variance"] < 0.1
 
 
 def test_the_spherical_rule_agrees_with_the_product_rule(monkeypatch):

@@ -48,8 +48,11 @@ def test_coding_order_and_layout_do_not_change_the_fit(plain, answers, data):
         (ANSWERS.assign(q4=np.nan), {}, {}, "no answers.*q4"),
         (ANSWERS.assign(q2=6 - ANSWERS.q2), {}, {"reverse": "q5"}, r"q2, q5\. If they are, set data.reverse to \[q2\]"),
         (ANSWERS, {}, {"scale": []}, "data.scale: declare"),
-        (ANSWERS, {}, {"missing": 3}, "also on the scale"),
+        (ANSWERS, {}, {"missing": 5}, "also on the scale"),
         (ANSWERS, {}, {"reverse": "q7"}, "nothing is named 'q7'"),
+        (ANSWERS.assign(g=["a", "b", "NA"] * 100), {"trait": "g"}, {}, r"no answer. Add .g in \['NA'\]"),
+        (ANSWERS.assign(g=[20, 30, 99] * 100), {"trait": "g"}, {"missing": 99}, "'99' in column 'g' stands for no"),
+        (2 * (ANSWERS > 2) - 1, {}, {"scale": [-1, 1], "missing": 0}, "Use grm"),
         (ANSWERS.clip(2, 3), {}, {"scale": [2, 3]}, "Use grm"),
         (ANSWERS, {"traits": {"a": "q*", "b": ["q1", "q2"]}}, {}, "in 2 traits"),
         (ANSWERS.assign(g=[0, 1] * 150), {"dif": {"by": "g", "items": "q*"}}, {}, "anchors"),
@@ -107,7 +110,9 @@ def test_an_item_without_a_finite_midpoint_needs_priors_only_with_a_style():
 
 def test_a_copied_item_ends_in_a_verdict():
     with pytest.warns(lnr_jax.ConvergenceWarning):
-        fit(ANSWERS.assign(q2=ANSWERS.q1), {"variant": "grm"})
+        found = fit(ANSWERS.assign(q2=ANSWERS.q1), {"variant": "grm"})
+    with pytest.warns(lnr_jax.ConvergenceWarning, match="do not report these scores"):
+        lnr_jax.score(found, ANSWERS)
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -128,6 +133,30 @@ def test_scores_keep_the_rows_of_the_file(tmp_path, named):
     assert run(*arguments, out := tmp_path / "scores.csv").exit_code == 0
     pd.testing.assert_frame_equal(pd.read_csv(out), scores, atol=2e-3)
     assert run(*arguments, out).exit_code == run(*arguments, new, "--overwrite").exit_code == 2
+
+
+def test_scoring_follows_names_keys_and_layout(plain):
+    starred = ANSWERS.assign(q1=6 - ANSWERS.q1).rename(columns={"q1": "q*", "q2": "1.0"})
+    found, expected = fit(starred, reverse="q*"), plain.tables()["person"].trait
+    np.testing.assert_allclose(lnr_jax.score(found, starred).trait, expected, atol=1e-3)
+    recoded = starred.assign(**{"q*": ANSWERS.q1})
+    np.testing.assert_allclose(lnr_jax.score(found, recoded, data={"reverse": []}).trait, expected, atol=1e-3)
+    long = pd.DataFrame({"person": "new", "item": ["q4", "q2"], "response": [5, 3]})
+    wide = pd.DataFrame([{"q1": None, "q2": 3, "q3": None, "q4": 5, "q5": None}])
+    np.testing.assert_allclose(lnr_jax.score(plain, long, data={"item": "item"}), lnr_jax.score(plain, wide))
+
+
+def test_a_pattern_passes_over_covariates_and_crossed_ones_simulate():
+    design = {
+        "crossed": {"person": 150, "item": 5, "quality": [1, 2]},
+        "parameters": {"trait_quality": 0.8, "discrimination": 1.5, "midpoint": 1},
+    }
+    model = {"variant": "grm", "trait": "quality"}
+    answers, _ = lnr_jax.simulate(Thresholds(**model), data={"scale": [1, 5], "simulate": design})
+    found = fit(answers, model, items="q*")
+    assert (len(answers), len(found.tables()["item"])) == (300, 5)
+    effect = found.summary().loc["trait_quality"]
+    assert abs(effect.estimate - 0.8) < z_limit(1) * effect.sd
 
 
 def test_scoring_refuses_what_the_fit_has_not_seen():

@@ -105,11 +105,15 @@ def run_checks(ratings: Ratings, draws: Draws, options: Consensus, seed: int) ->
         pieces = np.array_split(np.arange(1 + options.replicates), options.replicates // _PIECE)
         indices, values = map(np.concatenate, zip(*runtime.map(measure, pieces), strict=True))
     if scree is None:
-        reason = f"fewer than {max(MIN_INFORMANTS, cultures + 1)} informants all share {MIN_SHARED} items"
+        reason = f"no {max(MIN_INFORMANTS, cultures + 1)} informants were found who all share {MIN_SHARED} items"
         return Checks(_not_assessed(reason), _difficulty_check(indices), None)
     lower, upper = np.quantile(values[1:], INTERVAL, axis=0)
     columns = {"observed": values[0], "predicted": values[1:].mean(0), "lower": lower, "upper": upper}
-    found = _verdict(values[:, : cultures + 2], both_ways=False) | {"informants": len(panel), "correlation": method}
+    found = _verdict(values[:, : cultures + 2], both_ways=False) | {
+        "informants": len(panel),
+        "of": len(ratings.people),
+        "correlation": method,
+    }
     return Checks(
         found, _difficulty_check(indices), pd.DataFrame(columns, pd.RangeIndex(1, len(lower) + 1, name="eigenvalue"))
     )

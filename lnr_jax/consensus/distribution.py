@@ -38,7 +38,8 @@ class LatentTruthRater(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         given = truth, threshold, competence, difficulty, scale_bias, shift_bias
-        vars(self).update(zip(self.arg_constraints, map(jnp.asarray, given), strict=True))
+        for name, value in zip(self.arg_constraints, given, strict=True):
+            setattr(self, name, jnp.asarray(value))
         batch_shape = jnp.broadcast_shapes(
             *(x.shape[: -1 if name == "threshold" else None] for name, x in self._arguments().items())
         )

@@ -23,19 +23,18 @@ class Draws(NamedTuple):
         """With the chains end to end."""
         count = posterior.sizes["chain"] * posterior.sizes["draw"]
         cultures, items, people = posterior.sizes.get("culture", 1), posterior.sizes["item"], posterior.sizes["person"]
-        shapes = (
-            (cultures, items),
-            (cultures, posterior.sizes["c"]),
-            (people,),
-            (items,),
-            (people,),
-            (people,),
-            (people, cultures),
-        )
-        return cls(*(
-            posterior[name].values.reshape(count, *shape) if name in posterior else np.broadcast_to(1.0, (count, *shape))
-            for name, shape in zip(cls._fields, shapes, strict=True)
-        ))  # fmt: skip
+        shapes = {
+            "truth": (cultures, items),
+            "threshold": (cultures, posterior.sizes["c"]),
+            "difficulty": (items,),
+            "membership": (people, cultures),
+        }
+
+        def take(name: str) -> np.ndarray:
+            shape = count, *shapes.get(name, (people,))
+            return posterior[name].values.reshape(shape) if name in posterior else np.broadcast_to(1.0, shape)
+
+        return cls(*map(take, cls._fields))
 
     def at(self, index: int | slice) -> Self:
         return type(self)(*(x[index] for x in self))

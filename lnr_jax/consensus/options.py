@@ -26,7 +26,8 @@ class Consensus(Options):
     cultures: Counts = [1]
     """The number of cultures, or a list of numbers to compare."""
     difficulty: Literal["free", "fixed", "both"] | None = None
-    """Whether items differ in difficulty; `both` compares the two. Default: `free`, or with a list of cultures `both`."""
+    """Whether items differ in difficulty; `both` compares the two. Default: `free`, but `both` for several
+    numbers of cultures."""
     correlation: Literal["polychoric", "pearson"] | None = None
     """For the culture check. Default: `polychoric`, or `pearson` with more than 11 categories."""
     replicates: int = Field(default=250, ge=250, le=10_000)

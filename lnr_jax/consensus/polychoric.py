@@ -41,7 +41,7 @@ def solve(counts: ArrayLike, steps: int | Array) -> tuple[Float[Array, "*batch"]
         sines = jnp.sin(jnp.tensordot(np.append(_NODES + 1, 2).astype(angle.dtype) / 2, angle, 0))
 
         # The scan keeps XLA from taking the sine again at every corner.
-        def add(sums: tuple[Array, Array], node: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        def add(sums: tuple[Array, Array], node: tuple) -> tuple[tuple[Array, Array], None]:
             return (sums[0] + node[0] * (here := rate(*node[1:])), here), None
 
         nodes = np.append(_WEIGHTS, 0).astype(angle.dtype), sines, (secants := 1 / (1 - sines * sines))

@@ -13,6 +13,7 @@ from lnr_jax.inference.runtime import Runtime
 MAX_INFORMANTS = 60
 MIN_INFORMANTS = 4
 MIN_SHARED = 10
+_FIRST_MEMBERS = 5  # that are tried, in case the first shares little with anyone
 _USUAL_STEPS = 3
 _PAIRS = 128  # in one call, so that its temporaries stay in the cache
 _FACTOR_STEPS = 200
@@ -24,14 +25,22 @@ def choose_panel(ratings: Ratings) -> Int[np.ndarray, " panel"]:
     rated = (
         sparse.csr_array((np.ones(len(ratings.code)), (ratings.person, ratings.item)), (people, len(ratings.items))) > 0
     ).astype(int)
-    counts, panel = rated.sum(1), []
-    eligible = counts >= MIN_SHARED
-    # Ties are spread over the file, which may be sorted by group.
-    for person in np.lexsort([np.arange(people) * (np.sqrt(5) - 1) / 2 % 1, -counts]):
-        if eligible[person] and len(panel) < MAX_INFORMANTS:
-            panel.append(person)
-            eligible &= rated @ rated[[person]].toarray()[0] >= MIN_SHARED
-    return np.sort(np.array(panel, int))
+    counts = rated.sum(1)
+    # Counts within a factor of 1.5 are ties, and ties are spread over the file, which may be sorted by group.
+    tier = np.floor(np.log(counts.max() / np.maximum(counts, 1)) / np.log(1.5))
+    order = np.lexsort([np.arange(people) * (np.sqrt(5) - 1) / 2 % 1, tier])
+
+    def gather(order: np.ndarray) -> list[int]:
+        eligible, panel = counts >= MIN_SHARED, []
+        for person in order[eligible[order]]:
+            if eligible[person]:
+                panel.append(person)
+                eligible &= rated @ rated[[person]].toarray()[0] >= MIN_SHARED
+            if len(panel) == MAX_INFORMANTS:
+                break
+        return panel
+
+    return np.sort(np.array(max((gather(order[skipped:]) for skipped in range(_FIRST_MEMBERS)), key=len), int))
 
 
 def one_factor(correlations: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n"]:

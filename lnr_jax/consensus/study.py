@@ -61,7 +61,9 @@ class Study:
     def audit(self) -> list[str]:
         ratings = self._ratings
         cells = len(np.unique(ratings.person.astype(int) * len(ratings.items) + ratings.item))
-        unused = np.array(ratings.scales[0])[np.bincount(ratings.code, minlength=ratings.categories[0]) == 0]
+        unused = np.array(ratings.scales[ratings.reverse.argmin()])[
+            np.bincount(ratings.code, minlength=ratings.categories[0]) == 0
+        ]
         unrated = np.array(ratings.items)[np.bincount(ratings.item, minlength=len(ratings.items)) == 0]
         lines = {
             f"Repeated ratings, taken as independent: {len(ratings.code) - cells:,}": cells < len(ratings.code),
@@ -107,15 +109,13 @@ class Study:
             )
             found = self._fit(cultures, free, progress)
             rows.append(row := _candidate(found))
-            rank = (
-                (0, cultures, row["dic"])
-                if row["verdict"] == "adequate"
-                else (1, not found.outcome.verdict.converged, row["dic"])
-            )
+            # Without the culture check, nothing would speak against too few cultures but DIC.
+            fewest = cultures if row["culture check p"] is not None else np.inf
+            rank = (0, fewest) if row["verdict"] == "adequate" else (1, not found.outcome.verdict.converged), row["dic"]
             if best is None or rank < best[0]:
                 best = rank, found
         assert best is not None
-        (inadequate, *_), found = best
+        ((inadequate, _), _), found = best
         record = found.record | {"candidates": rows, "recommended": not inadequate}
         return found._replace(
             record=record,

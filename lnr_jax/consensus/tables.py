@@ -43,12 +43,19 @@ def make_tables(ratings: Ratings, draws: Draws) -> dict[str, pd.DataFrame]:
     per_item = {"ratings": np.bincount(ratings.item, minlength=len(items))}
     for v, own in enumerate(shares):
         suffix = f"[{v + 1}]" if cultures > 1 else ""
-        lower, upper = (labels[items, (own.cumsum(1) < end).sum(1)] for end in INTERVAL)
+        ends = [labels[items, (own.cumsum(1) < end).sum(1)] for end in INTERVAL]
+        lower, upper = np.where(ratings.reverse, ends[::-1], ends)
         per_item |= {
-            f"answer{suffix}": key[v], f"answer{suffix} probability": own.max(1), f"answer{suffix} lower": lower,
-            f"answer{suffix} upper": upper, f"inverse_logit_truth{suffix}": expit(draws.truth[:, v]).mean(0, dtype=float),
-        }  # fmt: skip
-    per_person, membership = {"ratings": counts}, draws.membership.mean(0, dtype=float)
+            f"answer{suffix}": key[v],
+            f"answer{suffix} probability": own.max(1),
+            f"answer{suffix} lower": lower,
+            f"answer{suffix} upper": upper,
+            f"inverse_logit_truth{suffix}": expit(draws.truth[:, v]).mean(0, dtype=float),
+        }
+    per_person, membership = (
+        {"ratings": counts, "constant": ratings.constant.astype(int)},
+        draws.membership.mean(0, dtype=float),
+    )
     if cultures > 1:
         per_person |= {"culture": membership.argmax(1) + 1, "culture probability": membership.max(1)}
     tables = {
@@ -64,10 +71,13 @@ def _differences(ratings: Ratings, answers: Int[np.ndarray, "draws cultures item
     for first, second in combinations(range(len(key)), 2):
         difference = answers[:, second] - answers[:, first]
         columns = {
-            "culture": first + 1, "other culture": second + 1, "answer": key[first], "other answer": key[second],
+            "culture": first + 1,
+            "other culture": second + 1,
+            "answer": key[first],
+            "other answer": key[second],
             "categories apart": np.abs(difference.mean(0)),
             "probability": np.maximum((difference > 0).mean(0), (difference < 0).mean(0)),
-        }  # fmt: skip
+        }
         parts.append(pd.DataFrame(columns, pd.Index(ratings.items, name="item")))
     table = pd.concat(parts)
     return table[table.probability >= MIN_DIFFERENCE].sort_values("categories apart", ascending=False, kind="stable")

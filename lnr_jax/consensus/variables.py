@@ -37,9 +37,9 @@ def name_parameters(ratings: Ratings, values: dict[str, np.ndarray]) -> xr.Datas
     shared = {"share": culture} if culture else {}
     shared |= {"threshold": [*culture, Axis.counting("c", thresholds)]} | dict.fromkeys(BY_CULTURE, culture)
     shared |= {"difficulty_precision": [], "deviance": []}
-    own = {"truth": [*culture, item], "difficulty": [item]} | dict.fromkeys(
-        ("competence", "scale_bias", "shift_bias"), [person]
-    )
+    own = {"truth": [*culture, item], "difficulty": [item]} | {
+        name: [person] for name in ("competence", "scale_bias", "shift_bias")
+    }
     variables = {
         name: labelled(values[name], axes, per_unit=name in own)
         for name, axes in (shared | own).items()
@@ -63,7 +63,7 @@ class Reporter:
             first = draws["membership"][0].mean(0)
             self._reference = first[:, np.argsort(-first.sum(0), kind="stable")]
         order = relabelling(draws["membership"], self._reference)
-        values = {name: draws[name] for name in ("difficulty_precision", "deviance") if name in draws}
+        values: SiteDraws = {name: draws[name] for name in ("difficulty_precision", "deviance") if name in draws}
         for name in draws.keys() & {*BY_CULTURE, "share", "threshold", "truth"}:
             values[name] = np.take_along_axis(draws[name], order if draws[name].ndim == 3 else order[..., None], 2)
         values["membership"] = np.take_along_axis(draws["membership"], order[:, :, None], 3)

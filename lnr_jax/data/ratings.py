@@ -1,7 +1,7 @@
 """A wide or a long table of ratings, as checked codes on the declared scales."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from lnr_jax.data.options import Data
-from lnr_jax.data.table import Table, label, option_label
+from lnr_jax.data.table import Table, label, option_label, quoted
 from lnr_jax.errors import InputError, blame, listing, nearest
 
 MAX_CATEGORIES = 101
@@ -32,6 +32,7 @@ class Ratings:
     reverse: Bool[np.ndarray, " items"]
     person_column: str | None
     row_person: Int[np.ndarray, " rows"]  # whose each row of the table is
+    constant: Bool[np.ndarray, " people"]  # who gave one answer throughout, before reverse keys
     audit: list[str]
 
     @property
@@ -39,27 +40,54 @@ class Ratings:
         return np.array([len(scale) for scale in self.scales])
 
 
-def matching(patterns: Iterable[str], names: list[str]) -> list[str]:
-    """The names that the patterns pick, in the patterns' order. Letter case matters only where it tells names apart."""
+def matching(patterns: Iterable[str], names: list[str], spared: Container[str | None] = ()) -> list[str]:
+    """The names that the patterns pick, in the patterns' order.
+
+    A name that is written out picks only itself. Letter case matters only where it tells names apart, and a `*` passes
+    over the `spared` names.
+    """
     found: list[str] = []
     for pattern in patterns:
         expression = re.escape(label(pattern)).replace(r"\*", ".*")
-        exact, loose = ([name for name in names if re.fullmatch(expression, name, flag)] for flag in (0, re.I))
-        if not loose:
+        open_to = [name for name in names if "*" not in pattern or name not in spared]
+        tries = (
+            [name for name in names if name == pattern],
+            *([name for name in open_to if re.fullmatch(expression, name, flag)] for flag in (0, re.I)),
+        )
+        if not any(tries):
             raise InputError(f"nothing is named {pattern!r}. {nearest(pattern, names)}")
-        found += exact or loose
+        found += next(filter(None, tries))
     return list(dict.fromkeys(found))
+
+
+def other_uses(table: Table, options: Data, covariates: Iterable[str]) -> set[str | None]:
+    """The columns of a wide table that are items only if they are named as such."""
+    return set() if options.item else set(map(table.find, [options.person or "person", *options.derive, *covariates]))
+
+
+def refuse_unknown(table: Table, options: Data, column: str) -> None:
+    """A covariate must not take a code for no answer as one of its values."""
+    if table.find(column) in (None, *map(table.find, [*options.factors, *options.derive])):
+        return
+    codes, texts = table.texts(column)
+    marked = [text for text in texts if text and _key(text) in (*_NO_ANSWER, *map(_key, options.missing))]
+    remedy = (
+        f'Add "{quoted(column)} in {marked}" to data.exclude. If it is a real value, list the column in data.factors, '
+        "or use a copy of it from data.derive."
+    )
+    table.refuse(column, np.isin(texts, marked)[codes], "stands for no answer", remedy)
 
 
 def _key(value: object) -> str:
     return option_label(value).casefold()
 
 
-def _read_scale(given: list[str]) -> list[str]:
+def _read_scale(given: list[str], missing: list[str]) -> list[str]:
     labels = [label(text) for text in given]
     if len(labels) == 2 and all(re.fullmatch(r"-?\d+", text) for text in labels):
         low, high = map(int, labels)
         labels = [str(code) for code in range(low, min(high, low + MAX_CATEGORIES) + 1)]
+        labels = [text for text in labels if text not in missing or int(text) in (low, high)]
     if not 2 <= len(labels) <= MAX_CATEGORIES or len(set(map(_key, labels))) < len(labels):
         raise InputError(
             f"declare the scale as [lowest, highest], such as [1, 5], or as its labels in order. It takes 2 to "
@@ -72,9 +100,9 @@ def read_scales(items: list[str], names: list[str], options: Data) -> list[list[
     own: dict[str, list[str]] = {}
     for pattern, given in options.item_scales.items():
         with blame("data", "item_scales", pattern):
-            own |= dict.fromkeys(matching([pattern], names), _read_scale(given))
+            own |= dict.fromkeys(matching([pattern], names), _read_scale(given, options.missing))
     with blame("data", "scale"):
-        usual = _read_scale(options.scale) if set(items) - set(own) else []
+        usual = _read_scale(options.scale, options.missing) if set(items) - set(own) else []
     scales = [own.get(item, usual) for item in items]
     if both := {text for scale in {*map(tuple, scales)} for text in scale if _key(text) in map(_key, options.missing)}:
         raise InputError(f"{listing(sorted(both))} is also on the scale.", ("data", "missing"))
@@ -95,11 +123,12 @@ def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.
     return codes if rows is None else codes[rows]
 
 
-def _chosen(names: list[str], usual: list[str], wanted: list[str], options: Data) -> list[str]:
+def _chosen(names: list[str], taken: set[str | None], wanted: list[str], options: Data) -> list[str]:
     with blame("data", "ignore"):
         ignored = matching(options.ignore, names)
     with blame("data", "items"):
-        picked = matching(options.items, names) if options.items else [n for n in names if n in (wanted or usual)]
+        picked = [name for name in names if (name in wanted if wanted else name not in taken)]
+        picked = matching(options.items, names, taken) if options.items else picked
         if not (items := [name for name in picked if name not in ignored]):
             raise InputError("there are no items.")
     return items
@@ -137,11 +166,11 @@ def _people(table: Table, options: Data) -> tuple[str | None, Int[np.ndarray, " 
 
 
 def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covariates: Iterable[str] = ()) -> Ratings:
-    """`wanted` are the items to take unless `data.items` names some, and `covariates` are columns that are not items."""
+    """`wanted` are the items unless `data.items` names some, and `covariates` are columns that are not items."""
     names = item_names(table, options)
     person_column, row_person, people = _people(table, options)
-    taken = set() if options.item else {person_column, *options.derive, *map(table.find, covariates)}
-    items = _chosen(names, [name for name in names if name not in taken], list(wanted), options)
+    taken = other_uses(table, options, covariates)
+    items = _chosen(names, taken, list(wanted), options)
     scales = read_scales(items, names, options)
     if options.item:
         codes, labels = table.labels(options.item)
@@ -154,14 +183,23 @@ def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covari
         row, cells = np.arange(len(table)), int((item >= 0).sum())
     else:
         code = np.concatenate([_codes(table, name, scale, options) for name, scale in zip(items, scales, strict=True)])
-        item, row = np.indices((len(items), len(table)), np.int32).reshape(2, -1)
+        item, row = np.indices((len(items), len(table)), np.int32).reshape(2, -1)  # type: ignore[assignment]
         cells = len(code)
     row, item, code = (x[code != _MISSING] for x in (row, item, code))
     with blame("data", "reverse"):
         reverse = np.isin(items, matching(options.reverse, names))
     ratings = Ratings(
-        row_person[row], item, code, row, bool(options.item), people, items, scales, reverse, person_column, row_person, []
-    )  # fmt: skip
+        row_person[row],
+        item,
+        code,
+        row,
+        bool(options.item),
+        people,
+        items,
+        scales,
+        reverse,
+        person_column, row_person,
+        _constant(row_person[row], code, len(people), len(items)), [])  # fmt: skip
     left_out = [name for name in names if name not in taken and name not in items]
     return replace(
         ratings,
@@ -171,14 +209,18 @@ def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covari
     )
 
 
+def _constant(person: np.ndarray, code: np.ndarray, people: int, items: int) -> Bool[np.ndarray, " people"]:
+    """Among those with enough answers for that to mean something."""
+    counts, total, squares = (np.bincount(person, code.astype(float) ** power, people) for power in range(3))
+    return (counts >= np.clip(items / 2, 3, 10)) & (counts * squares == total * total)
+
+
 def _audit(raw: Ratings, missing: int, left_out: list[str]) -> list[str]:
-    """Of the codes before reverse keys, which would hide a person who ticks one column throughout."""
-    counts, code = np.bincount(raw.person, minlength=len(raw.people)), raw.code.astype(float)
-    total, squares = (np.bincount(raw.person, x, len(counts)) for x in (code, code * code))
-    constant = raw.people[(counts >= max(min(len(raw.items), 10), 5)) & (counts * squares == total * total)]
-    scales = listing(dict.fromkeys(f"{scale[0]} to {scale[-1]}" for scale in raw.scales))
+    counts, constant = np.bincount(raw.person, minlength=len(raw.people)), raw.people[raw.constant]
+    scales = listing(dict.fromkeys(f"{scale[0]} to {scale[-1]} ({len(scale)} categories)" for scale in raw.scales))
+    each = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
     lines = {
-        f"People ({raw.person_column or 'by row'}): {len(counts):,}, with {counts.min():,} to {counts.max():,} answers": 1,
+        f"People ({raw.person_column or 'by row'}): {len(counts):,}, with {each} answers each": 1,
         f"Items: {len(raw.items):,} ({listing(raw.items)}), on the scale {scales}": 1,
         f"Not fitted: {listing(left_out)}": left_out,
         f"Reversed: {listing(np.array(raw.items)[raw.reverse], 50)}": raw.reverse.any(),

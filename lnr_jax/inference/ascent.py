@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 
-from lnr_jax.inference.integration import Conditional, Integrator, Totals, flatten
+from lnr_jax.inference.integration import Integrator, Totals, flatten
+from lnr_jax.inference.nodes import Conditional
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.runtime import Runtime
 
@@ -18,7 +19,7 @@ Matrices = Float[np.ndarray, "sets size size"]
 
 TOLERANCE = 0.01  # of any coordinate's distance from the maximum, in standard errors
 COMPLEX_STEP = 1e-30  # the imaginary part of f(x + ih) / h is the derivative, with no cancellation
-_ROUNDS = 40
+_ROUNDS = 30
 _STEPS = 20  # in a round, between which the rule is adapted again
 _STALE = 0.3  # a gain a person after which the nodes no longer suit
 _BACKTRACKS = 8

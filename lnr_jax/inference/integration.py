@@ -1,22 +1,17 @@
-"""Integrating each person's latent variables out, for one data set or a batch of them.
-
-One compiled kernel serves every rule, since the span of nodes is an argument. With a single node it gives the
-slopes from which the modes are found.
-"""
+"""Integrating each person's latent variables out, for one data set or a batch of them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float
 
+from lnr_jax.inference.nodes import Conditional, Means, sum_nodes
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.runtime import Runtime, cores, start_runtime
-from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.quadrature import Rule, is_product, make_rule, rotations
 
 MAX_NODES = 8192
@@ -26,30 +21,6 @@ _GPU_VALUES = 2**22
 _MAX_CHUNKS = 32  # in one call
 _STEP = 0.01  # sds, for the curvature at a mode
 _NEWTON_STEPS = 40
-
-
-class Conditional(Protocol):
-    """A likelihood given each person's standard normal latents. It must be hashable, with people on every last axis."""
-
-    @property
-    def dimensions(self) -> int: ...
-
-    def prepare(self, parameters: Any, people: Any) -> Any:
-        """The work that does not depend on the latents."""
-
-    def __call__(
-        self, prepared: Any, latent: Float[Array, "dimensions people"], people: Any
-    ) -> tuple[Float[Array, " people"], Float[Array, "scores people"]]:
-        """The log-likelihood, and the functions of the latents that are reported as scores."""
-
-
-class Means(NamedTuple):
-    """The log of each person's integral, and posterior means."""
-
-    log_likelihood: Float[Values, "*sets people"]
-    slope: Float[Values, "*sets dimensions people"]  # of the conditional log-likelihood, in the latents
-    scores: Float[Values, "*sets scores people"]
-    squares: Float[Values, "*sets scores people"]
 
 
 class Totals(NamedTuple):
@@ -73,33 +44,6 @@ def finer_points(points: int, dimensions: int) -> Iterator[int]:
 
 def flatten(parameters: Any, leading: int = 1) -> Float[np.ndarray, "*leading parameters"]:
     return np.concatenate([x.reshape(*x.shape[:leading], -1) for x in jax.tree.leaves(parameters)], -1)
-
-
-def _kernel(conditional: Conditional, rule: Rule, span: Int[Array, "2"], chunks: tuple) -> tuple[Means, Any]:
-    def integrate(chunk: tuple) -> tuple[Means, Any]:
-        parameters, people, centre, root = chunk
-        # A copy of the parameters for each person gives each person's gradient.
-        copies = jax.tree.map(lambda x: jnp.broadcast_to(x[..., None], (*x.shape, centre.shape[-1])), parameters)
-        prepared, pull_back = jax.vjp(lambda copies: conditional.prepare(copies, people), copies)
-
-        @jax.jit
-        def at(latent: Array) -> tuple[Array, Any]:
-            value, slopes, scores = jax.vjp(partial(conditional, people=people), prepared, latent, has_aux=True)
-            ones = jnp.ones_like(value)
-            return value - sum(x * x for x in latent) / 2, (ones, *slopes(ones), scores, scores * scores)
-
-        def add(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
-            value, terms = at(sum((rule.nodes[k, d] * axis for d, axis in enumerate(root)), centre))
-            peak = jnp.maximum(state[0], value := value + rule.log_weights[k])
-            old, new = jnp.exp(state[0] - peak), jnp.exp(value - peak)
-            return peak, jax.tree.map(lambda total, term: old * total + new * term, state[1], terms)
-
-        lowest, zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(at, centre))
-        peak, (mass, *sums) = jax.lax.fori_loop(span[0], span[1], add, (lowest + jnp.finfo(centre.dtype).min, zeros))
-        gradient, *means = jax.tree.map(lambda total: total / mass, sums)
-        return Means(peak + jnp.log(mass), *means), pull_back(gradient)[0]
-
-    return jax.lax.map(integrate, chunks)
 
 
 class Integrator:
@@ -136,7 +80,7 @@ class Integrator:
         self._rule = cache(self._pad_rule)
         self._point = self._rule(1, 1)
         example = self._chunks(0, self._cast(parameters), self._chunked_placement(self.centre, self.root))
-        self._kernel = runtime.compile_once(_kernel, conditional, *self._point, example)
+        self._kernel = runtime.compile_once(sum_nodes, conditional, *self._point, example)
 
     def _padded(self, array: np.ndarray, mode: Any) -> np.ndarray:
         return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, self._per_set * self._width - array.shape[-1])], mode)
@@ -277,7 +221,7 @@ class Integrator:
     def scores(self, parameters: Any) -> list[Scores]:
         """With as many points as it takes for every person's means to settle."""
         mode, mode_se = self.adapt(parameters, exact=True)
-        placement, mean = self._placement(self.dimensions)[0], np.inf
+        placement, mean = self._placement(self.dimensions)[0], np.full(mode.shape, np.inf)
         for points in finer_points(5, self.dimensions):
             found = self._means(parameters, self._rule(points, self.dimensions), placement)
             change, mean = np.abs(found.scores - mean), found.scores

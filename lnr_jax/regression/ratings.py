@@ -28,6 +28,8 @@ def rating_design(design: Table | None, options: Data) -> Table:
     lowest = {name: scale[0] for name, scale in zip(items, read_scales(items, items, options), strict=True)}
     others = {name: levels for name, levels in simulation.crossed.items() if name != item}
     table = design_table(simulation.model_copy(update={"crossed": others | ({item: items} if options.item else {})}))
+    if (person := options.person or "person") in others and len(others) > 1:  # so many people in each cell
+        table.frame[person] = table.frame.groupby(list(others), sort=False).ngroup() + 1
     answers = {options.response: table.frame[item].map(lowest)} if options.item else lowest
     table = replace(table, frame=pd.concat([table.frame, pd.DataFrame(answers, table.frame.index)], axis=1))
     exclude_and_derive(table, options.model_copy(update={"exclude": []}))

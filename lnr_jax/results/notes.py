@@ -17,7 +17,8 @@ def verdict(run: dict[str, Any]) -> str:
             )
         return (
             f"Converged to the maximum likelihood, with {figures['points']} adaptive {figures['rule']} points a "
-            f"dimension. A finer rule moves no estimate by more than {figures['finer_rule_shift_se']:.3f} standard errors."
+            f"dimension. A finer rule moves the estimates by at most {figures['finer_rule_shift_se']:.3f} "
+            "standard errors."
         )
     if run["method"] == "variational":
         if not run["converged"]:
@@ -98,7 +99,9 @@ def _check_note(run: dict[str, Any], name: str, title: str, detail: Callable[[di
 
 def _culture_note(run: dict[str, Any]) -> str:
     def detail(check: dict) -> str:
-        return f"{check['correlation']} correlations of {check['informants']} informants; worst eigenvalue {check['z']:+.1f} sd"
+        return "{correlation} correlations of {informants} of the {of} informants; worst eigenvalue {z:+.1f} sd".format(
+            **check
+        )
 
     advice = "The informants agree in more ways than the model has; try more cultures."
     return _check_note(run, "cultures", "culture check", detail, advice)
@@ -123,12 +126,9 @@ def _choice_note(run: dict[str, Any]) -> str:
         return ""
     chosen = f"{run['cultures']} culture{'s' * (run['cultures'] > 1)}, with difficulty {run['difficulty']}"
     if not run["recommended"]:
-        return f"No candidate converged and passed both checks, so none is recommended. These results are for {chosen}, by DIC."
+        return f"No candidate is adequate, so none is recommended. These results are for {chosen}, by DIC."
     unchecked = run["checks"]["cultures"]["passed"] is None
-    return (
-        f"Recommended, and reported here: {chosen}."
-        + " Without the culture check this is weak evidence; compare DIC." * unchecked
-    )
+    return f"Recommended, and reported here: {chosen}." + " Without the culture check, DIC chose it." * unchecked
 
 
 def _autocorrelation_note(run: dict[str, Any]) -> str:

@@ -145,7 +145,10 @@ def score(
     run = (fit if isinstance(fit, Fit) else load(fit)).run
     if "scoring" not in run:
         raise InputError("only a fit of the scaled threshold family can score new people.")
-    config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | {"file": None} | (data or {})})
+    if not run["converged"]:
+        warnings.warn("The fit did not converge, so do not report these scores.", ConvergenceWarning, stacklevel=2)
+    reading = {"file": None, "items": [], "ignore": [], "reverse": run["scoring"]["reverse"]} | (data or {})
+    config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | reading})
     table = open_table(source, config.data)
     table.fitted_moments = run["scoring"]["moments"]
     exclude_and_derive(table, config.data)

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from lnr_jax.errors import InputError, nearest
+from lnr_jax.errors import ConvergenceWarning, InputError, nearest
 from lnr_jax.results.folder import check_destination
 from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
 
@@ -62,7 +63,10 @@ def _show_version(wanted: bool) -> None:
 def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Fast fits of lognormal race, cultural consensus and scaled threshold models. Start with: lnr-jax init race study"""
+    """Fast fits of lognormal race, cultural consensus and scaled threshold models.
+
+    Start with: lnr-jax init race study
+    """
     _set_up_process()
 
 
@@ -149,14 +153,17 @@ def score(
             raise InputError("--set can change only the data section here.")
         if not overwrite or out.resolve() == source.resolve():
             _refuse_existing(out, remedy="Choose another --out, or replace an earlier result with --overwrite.")
-        from lnr_jax.results.storage import write_csv
+        from lnr_jax.results.storage import load, write_csv
         from lnr_jax.run.api import score as score_people
 
-        with plain_validation():
-            scores = score_people(fit, source, data=changes.get("data"), progress=True)
+        with plain_validation(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            scores = score_people(fitted := load(fit), source, data=changes.get("data"), progress=True)
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(scores, out)
     typer.echo(f"Wrote {len(scores):,} rows of scores to {out}")
+    if not fitted.converged:
+        typer.echo("The fit did NOT CONVERGE, so do not report these scores.")
+        raise typer.Exit(NOT_CONVERGED)
 
 
 @app.command()

@@ -118,7 +118,7 @@ class Likelihood:
         values = latent[: self.traits]
         values = values if trait_root is None else _dot(trait_root.swapaxes(0, 1), values)
         values = values if trait_mean is None else values + trait_mean
-        if style_sd is None:
+        if style_mean is None or style_sd is None:
             return self.given(items, values, people), values
         values = jnp.concatenate([values, style_mean + style_sd * latent[-1:]])
         return self.given(items, values, people), jnp.concatenate([values, jnp.exp(values[-1:])])

@@ -72,7 +72,9 @@ class ThresholdModel:
         sites: dict[str, list[str]] = {}
         spread = {}
         for prefix, (key, rows, sd) in kinds.items():
-            for name, axes, columns in design.effects if (design := questionnaire.designs.get(key)) else ():
+            if (design := questionnaire.designs.get(key)) is None:
+                continue
+            for name, axes, columns in design.effects:
                 sites.setdefault(prefix, []).append(site := f"{prefix}_{name}")
                 spread[site] = 1 / design.units[columns.start]
                 own = [

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.covariates import Design, PersonVariables, columns_of
 from lnr_jax.data.options import Data
-from lnr_jax.data.ratings import item_names, matching, read_ratings
+from lnr_jax.data.ratings import item_names, matching, other_uses, read_ratings, refuse_unknown
 from lnr_jax.data.table import Factor, Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame, listing
@@ -39,12 +39,15 @@ class Questionnaire:
     def __init__(self, table: Table, data: Data, model: Thresholds, levels: dict[str, list[str]] | None = None) -> None:
         """`levels` are those of an earlier fit's covariates, if these are new people for it."""
         self.table, self.options = table, model.with_defaults()
+        covariates = sorted(covariate_columns(model))
+        for column in covariates:
+            refuse_unknown(table, data, column)
         members: dict[str, list[str]] = {}
         for name, patterns in model.traits.items():
             with blame("model", "traits", name):
-                members[name] = matching(patterns, item_names(table, data))
+                members[name] = matching(patterns, item_names(table, data), other_uses(table, data, covariates))
         wanted = [item for items in members.values() for item in items]
-        self.ratings = ratings = read_ratings(table, data, wanted, covariate_columns(model))
+        self.ratings = ratings = read_ratings(table, data, wanted, covariates)
         self.items, self.traits = ratings.items, list(members)
         self.trait_of = np.array([_trait_of(item, members) for item in self.items])
         if len(members) > MAX_TRAITS:

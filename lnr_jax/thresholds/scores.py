@@ -1,5 +1,6 @@
 """People's traits and styles, with a row for each row of the data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from lnr_jax.data.options import Data
+from lnr_jax.data.ratings import item_names
 from lnr_jax.data.table import Table, label
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.integration import Scores, score_people
@@ -56,15 +58,20 @@ def score_table(questionnaire: Questionnaire, scores: Scores) -> pd.DataFrame:
         for suffix, value in zip(("", " sd", " mode", " mode se"), values, strict=True):
             if name != "log_style":
                 columns[name + suffix] = np.where(questionnaire.answers > 0, value, np.nan)
+    columns["constant"] = ratings.constant.astype(int)
     if ratings.long:
         return pd.DataFrame(columns, pd.Index(ratings.people, name="person"))
     people = [pd.Series(ratings.people, table.frame.index)]
     for rows in table.dropped:
         named = rows.get(ratings.person_column)
-        people.append(pd.Series(table.row_numbers(rows), rows.index) if named is None else named.fillna("").map(label))
+        people.append(
+            pd.Series(table.row_numbers(rows), rows.index)
+            if named is None
+            else named.astype(object).fillna("").map(label)
+        )
     labels = pd.concat(people).sort_index().loc[: table.last_filled_row()]
-    found = pd.DataFrame(columns, table.frame.index).reindex(labels.index).fillna({"answers": 0})
-    return found.astype({"answers": int}).set_axis(pd.Index(labels.astype(str), name="person"))
+    found = pd.DataFrame(columns, table.frame.index).reindex(labels.index).fillna({"answers": 0, "constant": 0})
+    return found.astype({"answers": int, "constant": int}).set_axis(pd.Index(labels.astype(str), name="person"))
 
 
 def scoring_record(questionnaire: Questionnaire, likelihood: Likelihood, parameters: Parameters) -> dict[str, Any]:
@@ -90,7 +97,13 @@ def score(
     table: Table, data: Data, model: Thresholds, record: dict, options: Inference, progress: Progress
 ) -> pd.DataFrame:
     """New people, under the parameters of `scoring_record`."""
-    data = data.model_copy(update={"items": record["items"], "ignore": [], "reverse": record["reverse"]})
+    if data.items or data.ignore:
+        raise InputError("the items are those of the fit.", ("data", "items" if data.items else "ignore"))
+    data = data.model_copy(update={"items": record["items"]})
+    if data.item and (absent := sorted(set(record["items"]) - set(item_names(table, data)))):
+        blanks = table.frame.iloc[[0] * len(absent)].astype(object)
+        blanks[table.find(data.item)], blanks[table.find(data.response) or data.response] = absent, ""
+        table = replace(table, frame=pd.concat([table.frame, blanks]))
     model = model.model_copy(update={"traits": record["traits"]})
     questionnaire = Questionnaire(table, data, model, record["levels"])
     if questionnaire.ratings.categories.tolist() != record["categories"]:

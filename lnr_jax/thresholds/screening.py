@@ -20,7 +20,7 @@ def screen(questionnaire: Questionnaire) -> tuple[Float[np.ndarray, " items"], l
     clear = np.abs(correlation) > np.maximum(_CLEAR_Z / np.sqrt(answers), _CLEAR_CORRELATION)
     if (against := clear & (correlation < 0)).any():
         raise InputError(
-            f"these items look reversed, since they run against the rest of their trait: {listing(items[against], 50)}. "
+            f"these items look reversed, as they run against the rest of their trait: {listing(items[against], 50)}. "
             f"If they are, set data.reverse to [{listing(items[against ^ reverse], len(items))}]; if they measure "
             "something else, use model.traits or data.ignore."
         )

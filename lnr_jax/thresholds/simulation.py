@@ -30,6 +30,8 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
             raise InputError("this takes numbers, not a distribution.", (*PARAMETERS, name))
         return np.asarray(value, float)
 
+    if not isinstance(slopes := given.get("discrimination", 1), str) and not np.all(slopes):
+        raise InputError("it must be above zero.", (*PARAMETERS, "discrimination"))
     if "style_variance" in given:
         if (variance := numbers("style_variance")).size != 1 or variance.item() < 0:
             raise InputError("this takes one number, 0 or more.", (*PARAMETERS, "style_variance"))
@@ -50,9 +52,9 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
         given |= {"step": steps.tolist()} if len(steps) else {}
     if "trait_correlation" in given and len(questionnaire.traits) > 1:
         matrix = np.eye(len(questionnaire.traits))
-        matrix.T[np.triu_indices(len(matrix), 1)] = np.resize(
-            numbers("trait_correlation"), len(matrix) * (len(matrix) - 1) // 2
-        )
+        if (values := numbers("trait_correlation")).size not in (1, pairs := len(matrix) * (len(matrix) - 1) // 2):
+            raise InputError(f"give one correlation, or all {pairs}.", (*PARAMETERS, "trait_correlation"))
+        matrix.T[np.triu_indices(len(matrix), 1)] = values
         if np.linalg.eigvalsh(matrix)[0] <= 0:
             raise InputError("no traits can have these correlations.", (*PARAMETERS, "trait_correlation"))
         fixed["trait_root"] = np.linalg.cholesky(matrix)
