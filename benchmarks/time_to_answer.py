@@ -44,8 +44,9 @@ COMPARED = {
 }
 
 
-def run_peer(peer: str, workload: str, data: Path, out: Path) -> dict:
+def run_peer(peer: str, workload: str, data: Path, out: Path, shorten: int) -> dict:
     chains, warmup, draws = PEER_SETTINGS[workload, peer]
+    warmup, draws = warmup // shorten, draws // shorten
     options = [f"--chains={chains}", f"--warmup={warmup}", f"--draws={draws}"]
     command = [sys.executable, HERE / "peers.py", peer, workload, data, out, *options]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
@@ -99,6 +100,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=["numpyro", "stan", "jags", "plain-gibbs"])
     parser.add_argument("--methods", nargs="+", default=["auto"], help="our engines; ratios refer to the first")
     parser.add_argument("--repeats", type=int, default=3, help="our runs, of which the median is reported")
+    parser.add_argument("--shorten", type=int, default=1, help="divides the peers' runs, which favours them")
     parser.add_argument("--out", type=Path, default=HERE / "out")
     args = parser.parse_args()
     rows = []
@@ -110,7 +112,7 @@ def main() -> None:
             times = [run["time_to_answer_s"] for run in runs]
             rows.append(ours := runs[times.index(statistics.median_high(times))] | {"all_times_s": times})
         for peer in (peer for peer in args.peers if (workload, peer) in PEER_SETTINGS):
-            row = run_peer(peer, workload, data, args.out)
+            row = run_peer(peer, workload, data, args.out, args.shorten)
             row["times_ours"] = round(row["time_to_answer_s"] / ours["time_to_answer_s"], 1)
             row["largest_z"] = largest_disagreement(workload, folder, args.out / f"{workload}.{peer}.csv")
             rows.append(row)

@@ -16,6 +16,7 @@ from support import FALSE_ALARM, panel, shared_file
 from lnr_jax import LatentTruthRater, consensus
 from lnr_jax.consensus.checks import Dispersion
 from lnr_jax.consensus.model import ConsensusModel
+from lnr_jax.consensus.priors import bend
 from lnr_jax.consensus.scree import MAX_INFORMANTS, Scree, choose_panel, eigenvalues
 from lnr_jax.consensus.starts import rough_fit
 from lnr_jax.consensus.variables import Reporter
@@ -64,12 +65,12 @@ def test_the_distribution_follows_scipy_and_samples_itself(threshold):
     assert np.isfinite(jax.tree.leaves(slopes)).all()
 
 
-def enumerated(ratings, x):
+def enumerated(ratings, x, from_mean):
     """The appendix's joint density at the sites `x`, summed over every assignment of cultures; and the memberships."""
     unit, people = np.sqrt(x["competence_mean"]), len(ratings.people)
     steps = np.pad(x["gaps"].cumsum(1), ((0, 0), (1, 0)))
     threshold, difficulty = steps - steps.mean(1, keepdims=True), np.exp(x["log_difficulty"])
-    truth = x["position"] / unit[:, None] + x["truth_mean"][:, None] * (len(ratings.items) > people)
+    truth = x["position"] / unit[:, None] + x["truth_mean"][:, None] * from_mean
 
     def gamma(value, shape, rate):
         return stats.gamma.logpdf(value, shape, scale=1 / rate).sum()
@@ -117,7 +118,7 @@ def random_sites(rng, people, items):
         "truth_mean": rng.normal(0, 0.5, 2),
         "gaps": rng.lognormal(0, 0.3, (2, 2)),
         "position": rng.normal(size=(2, items)),
-        "log_difficulty": rng.normal(0, 0.4, items),
+        "straight_difficulty": rng.normal(0, 0.4, items),
         "informant": rng.normal(0, 0.4, (people, 3)),
     }
 
@@ -128,8 +129,9 @@ def sparse_ratings(rng, people, items):
     return panel(pd.DataFrame(cells, columns=["person", "item", "response"]), scale=[0, 3], item="item")
 
 
-@pytest.mark.parametrize(("people", "items"), [(4, 3), (3, 5)])
-def test_the_summed_out_density_equals_enumeration(x64, people, items):
+@pytest.mark.parametrize(("people", "items", "from_mean"), [(4, 3, False), (3, 5, True)])
+def test_the_summed_out_density_equals_enumeration(x64, monkeypatch, people, items, from_mean):
+    monkeypatch.setattr("lnr_jax.consensus.model.MAX_SHARED", 0 if from_mean else 700)
     rng = np.random.default_rng(0)
     ratings, differences = sparse_ratings(rng, people, items), []
     model = ConsensusModel(ratings, rough_fit(ratings, 2, 0), True, {}, "float64")
@@ -141,7 +143,12 @@ def test_the_summed_out_density_equals_enumeration(x64, people, items):
 
     for _ in range(3):
         sites = random_sites(rng, people, items)
-        (value, membership), (expected, expected_membership) = ours(sites), enumerated(ratings, sites)
+        (value, membership), bent = ours(sites), np.vectorize(lambda x: float(bend(x)[0]))
+        logs = np.column_stack([sites["informant"][:, 0], bent(sites["informant"][:, 1:])])
+        on_logs = sites | {"informant": logs, "log_difficulty": bent(sites["straight_difficulty"])}
+        expected, expected_membership = enumerated(ratings, on_logs, from_mean)
+        straight = np.append(sites["straight_difficulty"], sites["informant"][:, 1:])
+        expected += np.log((bent(straight + 1e-5) - bent(straight - 1e-5)) / 2e-5).sum()
         np.testing.assert_allclose(membership, expected_membership, 1e-8)
         differences.append(value - expected)
     # Each of the 3! orders of a culture's thresholds is counted in the enumeration, and here each choice of the last.
@@ -155,11 +162,12 @@ def test_switched_labels_are_undone_draw_by_draw():
         "membership": np.eye(2)[[1, 1, 1, 0]],
         "truth": rng.normal(size=(2, 3)),
         "threshold": rng.normal(size=(2, 3)),
+        "informant_logs": rng.normal(size=(4, 2)),
     }
     same = {name: np.broadcast_to(x, (2, 20, *np.shape(x))).copy() for name, x in one.items()}
     mixed = {name: x.copy() for name, x in same.items()}
     for name, x in mixed.items():
-        if 2 in x.shape[2:]:
+        if 2 in x.shape[2:] and name != "informant_logs":
             x[switched] = np.flip(x[switched], 2 if name == "membership" else 1)
     reporter = Reporter(ratings, 0)
     expected = reporter(same)

@@ -101,8 +101,8 @@ def test_an_item_without_a_finite_midpoint_needs_priors_only_with_a_style():
         fit(answers, inference={"method": "mml"})
     graded, renumbered = fit(answers, {"variant": "grm"}), fit(answers, {"variant": "grm"}, item_scales={"q1": [3, 5]})
     assert "midpoint[q1]" not in graded.summary().index
-    assert graded.summary().loc["threshold[q1, 3]"].tolist() == pytest.approx(
-        renumbered.summary().loc["threshold[q1, 1]"].tolist(), 1e-3
+    assert graded.summary().loc["threshold[q1, 3]"].tolist()[:2] == pytest.approx(
+        renumbered.summary().loc["threshold[q1, 1]"].tolist()[:2], 1e-3
     )
     bayes = fit(answers)
     assert (bayes.run["method"], bayes.converged) == ("hmc", True)

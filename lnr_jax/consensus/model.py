@@ -17,17 +17,20 @@ from numpyro import distributions as dist
 from scipy.special import ndtri
 
 from lnr_jax.consensus.density import log_between, mix_cultures
-from lnr_jax.consensus.priors import SortedGaps, log_gamma_density, log_gamma_moments, make_priors, thresholds_of
+from lnr_jax.consensus.priors import SortedGaps, bend, log_gamma_density, make_priors, straight_moments, thresholds_of
 from lnr_jax.consensus.starts import Rough
 from lnr_jax.consensus.variables import Reporter
 from lnr_jax.data.design import Slot
 from lnr_jax.data.ratings import Ratings
 from lnr_jax.data.tiles import Tiles
 from lnr_jax.inference.model import Model
+from lnr_jax.inference.sites import MAX_SHARED
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.categories import FAR
 from lnr_jax.regression.parameter import PERSON
 from lnr_jax.regression.priors import Prior, PriorBook
+
+_STEP_LIKE = -30.0  # below this log difficulty an item is a step function to rounding, and products would overflow
 
 
 class Arrays(NamedTuple):
@@ -38,7 +41,6 @@ class Arrays(NamedTuple):
     filled: Bool[Values, "width tiles"]
     person: Int[Values, " tiles"]
     likely: Float[Values, "people cultures"]  # memberships at the start; they affect only speed
-    priors: dict[str, Prior]
 
 
 def sample_shared(priors: dict[str, Prior], concentration: float, cultures: int, categories: int) -> dict[str, Any]:
@@ -60,14 +62,14 @@ class ConsensusModel:
         self._ratings, self._rough, self._free, self._dtype = ratings, rough, free, dtype
         self._cultures, self._categories = len(rough.membership), len(ratings.scales[0])
         # Many items get no joint whitening, so their common level must be a coordinate of its own.
-        self._from_mean = len(ratings.items) > len(ratings.people)
+        self._from_mean = rough.level.size > MAX_SHARED / 2
         book = PriorBook(priors)
-        made, self._concentration = make_priors(book, self._cultures, free, self._categories)
+        self._priors, self._concentration = make_priors(book, self._cultures, free, self._categories)
         self.priors = book.resolved
         tiles = Tiles.plan([Slot(ratings.person, np.ones(1))] * 3, ratings.person, [ratings.code, ratings.item])
         item, code, person = (x[tiles.trial] for x in (ratings.item, ratings.code, ratings.person))
         self.arrays = Arrays(
-            item.astype(np.int32), code, tiles.filled, person[0].astype(np.int32), rough.membership.T.round(3), made
+            item.astype(np.int32), code, tiles.filled, person[0].astype(np.int32), rough.membership.T.round(3)
         )
 
     def _items(self, shared: dict[str, Any], unit: Array) -> tuple[Float[Array, "cultures items"], Array | None]:
@@ -81,11 +83,10 @@ class ConsensusModel:
             if not self._free:
                 return jnp.asarray(truth), None
             # The engines reparameterise a normal site; the factor then makes its prior the gamma.
-            guide = dist.Normal(*log_gamma_moments(shape := shared["difficulty_precision"]))
-            log_difficulty = jnp.asarray(numpyro.sample("log_difficulty", guide))
-            numpyro.factor(
-                "difficulty_prior", log_gamma_density(log_difficulty, shape) - guide.log_prob(log_difficulty)
-            )
+            guide = dist.Normal(*straight_moments(shape := shared["difficulty_precision"]))
+            log_difficulty, log_slope = bend(site := jnp.asarray(numpyro.sample("straight_difficulty", guide)))
+            log_prior = log_gamma_density(numpyro.deterministic("log_difficulty", log_difficulty), shape)
+            numpyro.factor("difficulty_prior", log_prior + log_slope - guide.log_prob(site))
         return jnp.asarray(truth), log_difficulty
 
     def _informants(
@@ -96,14 +97,16 @@ class ConsensusModel:
         shapes = [shared["competence_mean"] ** 2 * shared["competence_precision"]]
         shapes += [shared["scale_bias_precision"]] if self._categories > 2 else []
         mean, sd = (
-            likely @ jnp.stack(x, 1) for x in zip((0 * unit, shift_sd), *map(log_gamma_moments, shapes), strict=True)
+            likely @ jnp.stack(x, 1) for x in zip((0 * unit, shift_sd), *map(straight_moments, shapes), strict=True)
         )
         guide = dist.Normal(mean, sd).to_event(1)
-        shift, *logs = jnp.unstack(values := jnp.asarray(numpyro.sample("informant", guide)), axis=1)
+        shift, *straight = jnp.unstack(values := jnp.asarray(numpyro.sample("informant", guide)), axis=1)
+        logs, log_slopes = bend(jnp.stack(straight))
+        numpyro.deterministic("informant_logs", logs.T)
         log_prior = norm.logpdf(shift, 0, shift_sd[:, None]) + sum(
             log_gamma_density(x, k[:, None]) for x, k in zip(logs, shapes, strict=True)
         )
-        return [shift, *logs], log_prior - guide.log_prob(values)
+        return [shift, *logs], log_prior + sum(log_slopes) - guide.log_prob(values)
 
     def _log_likelihood(
         self, arrays: Arrays, truth: Array, threshold: Array, log_difficulty: Array | None, informants: list[Array]
@@ -114,7 +117,7 @@ class ConsensusModel:
         shift, log_competence, *log_scale = (take(x, arrays.person) for x in informants)
         root_precision, scale = jnp.exp(log_competence / 2), jnp.exp(log_scale[0]) if log_scale else 1.0
         if log_difficulty is not None:
-            root_precision = root_precision * take(jnp.exp(-log_difficulty / 2), arrays.item)
+            root_precision = root_precision * take(jnp.exp(-jnp.maximum(log_difficulty, _STEP_LIKE) / 2), arrays.item)
         # A product with indicators, since its gradient then needs no scatter into a few thresholds.
         edges = jnp.pad(threshold.astype(self._dtype), ((0, 0), (1, 1)), constant_values=((0, 0), (-FAR, FAR)))
         chosen = (arrays.code == np.arange(self._categories, dtype=np.int8)[:, None, None]).astype(self._dtype)
@@ -124,7 +127,7 @@ class ConsensusModel:
         return jnp.zeros((self._cultures, len(informants[0]))).at[:, arrays.person].add(by_tile.astype(float))
 
     def program(self, arrays: Arrays) -> None:
-        shared = sample_shared(arrays.priors, self._concentration, self._cultures, self._categories)
+        shared = sample_shared(self._priors, self._concentration, self._cultures, self._categories)
         unit = jnp.sqrt(shared["competence_mean"])
         truth, log_difficulty = self._items(shared, unit)
         with numpyro.plate(PERSON, len(arrays.likely)):
@@ -171,5 +174,6 @@ class ConsensusModel:
             multimodal=multimodal,
             report=report,
             holds_start=True,
+            has_walls=True,
             whitens_well=True,
         )

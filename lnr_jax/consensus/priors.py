@@ -76,6 +76,16 @@ def log_gamma_density(log_value: Array, shape: Array) -> Array:
     return shape * (log_value - jnp.exp(log_value)) + (shape * jnp.log(shape) - gammaln(shape))
 
 
-def log_gamma_moments(shape: Array) -> tuple[Array, Array]:
-    """Roughly its mean and sd."""
-    return -0.5 / shape, jnp.sqrt(1 + 0.5 / shape) / jnp.sqrt(shape)
+def bend(straight: Array) -> tuple[Array, Array]:
+    """A gamma variable's log, and the log slope, from a coordinate in which its tails are normal whatever its shape.
+
+    The log itself has a long left tail and a wall on the right, which no one step size suits.
+    """
+    q = jnp.sqrt(1 + straight * straight / 4) - straight / 2
+    return -2 * jnp.log(q) - (q - 1) ** 2 / 2, jnp.log(q * (2 + q * q - q) / (1 + q * q))
+
+
+def straight_moments(shape: Array) -> tuple[Array, Array]:
+    """Roughly the mean and sd of that coordinate, for a gamma variable with mean 1."""
+    sd = jax.lax.rsqrt(shape)
+    return -sd * sd / (3 + sd), sd

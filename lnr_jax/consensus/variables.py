@@ -69,7 +69,7 @@ class Reporter:
         values["membership"] = np.take_along_axis(draws["membership"], order[:, :, None], 3)
         # An informant's natural units are those of the culture, which is drawn for the purpose.
         mean = np.take_along_axis(values["competence_mean"], draw_cultures(values["membership"], self._rng), 2)
-        shift, log_competence, *log_scale = np.moveaxis(draws["informant"], 3, 0)
+        shift, (log_competence, *log_scale) = draws["informant"][..., 0], np.moveaxis(draws["informant_logs"], 3, 0)
         values |= {"competence": mean * np.exp(log_competence), "shift_bias": shift / np.sqrt(mean)}
         values |= {"scale_bias": np.exp(log_scale[0])} if log_scale else {}
         values |= {"difficulty": np.exp(draws["log_difficulty"])} if "log_difficulty" in draws else {}

@@ -55,14 +55,16 @@ class Chains:
 
         return jax.tree.map(gather, self._plan_axes, *plans, is_leaf=lambda axis: axis is None)
 
-    def advance(self, states: list[Any], plans: list[list[Any]], *common: Any) -> tuple[list[Any], Any]:
-        """Take each chain through its list of plans. The history's axes are (chain, iteration, ...)."""
+    def advance(
+        self, states: list[Any], plans: list[list[Any]], *common: Any, keep: Callable = lambda history: history
+    ) -> tuple[list[Any], Any]:
+        """Take each chain through its list of plans. What is kept of the history has the axes (chain, iteration, ...)."""
 
         def follow(job: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
             state, histories = job[0], []
             for plan in job[1]:
                 state, history = self._kernel(state, plan, *common)
-                histories.append(jax.tree.map(np.asarray, history))
+                histories.append(jax.tree.map(np.asarray, keep(history)))
             return state, histories
 
         if self._vectorised:

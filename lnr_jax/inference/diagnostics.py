@@ -25,11 +25,12 @@ def _normal_scores(draws: Draws) -> Draws:
     # Refused proposals repeat a draw, and such ties share their mean rank.
     fresh = np.ones(flat.shape, bool)
     fresh[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    starts = np.flatnonzero(fresh)
-    lengths = np.diff(starts, append=flat.size)
+    ranks = np.arange(count, dtype=np.int32)
+    first = np.maximum.accumulate(ranks * fresh, 1)
+    last = np.maximum.accumulate(ranks * np.roll(fresh, -1, 1)[:, ::-1], 1)[:, ::-1]  # counted from the end
     by_half_rank = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4)).astype(draws.dtype)
     scores = np.empty(flat.size, draws.dtype)
-    scores[order.ravel()] = np.repeat(by_half_rank[2 * (starts % count) + lengths - 1], lengths)
+    scores[order] = by_half_rank.take(first + (count - 1) - last)
     return scores.reshape(draws.shape)
 
 
@@ -58,13 +59,20 @@ def _ess(draws: Draws) -> PerParameter:
     return np.where(variance[:, 0] > 0, total / np.maximum(time, 1 / np.log10(total)), total)
 
 
+def quantile(ordered: Float[np.ndarray, "parameters draws"], share: float) -> PerParameter:
+    """NumPy's default, for draws that are sorted already."""
+    below, part = divmod(share * (ordered.shape[1] - 1), 1)
+    return (1 - part) * ordered[:, int(below)] + part * ordered[:, int(below) + (part > 0)]
+
+
 def diagnose(draws: Draws) -> dict[str, PerParameter]:
     """`ess_bulk`, `ess_tail` and `r_hat`; NaN for a parameter that never moves."""
     with np.errstate(divide="ignore", invalid="ignore"):
         ordered = np.sort(draws.reshape(len(draws), -1), 1)
         halves = _split(draws)
         scores = _normal_scores(halves)
-        folded = _normal_scores(np.abs(halves - np.median(halves, (1, 2), keepdims=True)))
+        median = quantile(ordered if draws.shape[2] % 2 == 0 else np.sort(halves.reshape(len(draws), -1), 1), 0.5)
+        folded = _normal_scores(np.abs(halves - median[:, None, None]))
         tails = [
             _ess((halves <= ordered[:, int(share * (ordered.shape[1] - 1)), None, None]).astype(draws.dtype))
             for share in (0.05, 0.95)

@@ -80,7 +80,9 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
             posterior, stats = store.gather()
             summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
             verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
-        if verdict.converged or goal == budget or options.chains < MIN_CHAINS:
+        # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
+        hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains
+        if verdict.converged or hopeless or goal == budget or options.chains < MIN_CHAINS:
             break
         progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
         efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lnr_jax.inference.diagnostics import Draws, diagnose
+from lnr_jax.inference.diagnostics import Draws, diagnose, quantile
 from lnr_jax.inference.model import AGREEMENT
 
 INTERVAL = (0.025, 0.975)
@@ -29,7 +29,7 @@ def summarise(posterior: xr.Dataset, *, mcmc: bool, map_over: Callable = map) ->
     def describe(piece: np.ndarray) -> dict[str, np.ndarray]:
         values: Draws = np.ascontiguousarray(piece.transpose(2, 0, 1))
         pooled = np.sort(values.reshape(len(values), -1), 1).astype(float)
-        lower, upper = np.quantile(pooled, INTERVAL, axis=1)
+        lower, upper = (quantile(pooled, share) for share in INTERVAL)
         columns = {"estimate": pooled.mean(1), "sd": pooled.std(1, ddof=1), "lower": lower, "upper": upper}
         return columns | diagnose(values) if mcmc else columns
 

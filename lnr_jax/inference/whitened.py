@@ -1,6 +1,7 @@
 """The `hmc`, `nuts` and `gibbs` engines: warm-up and sampling on the whitened posterior."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ from blackjax.mcmc.hmc import HMCState
 from scipy.special import ndtri
 
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
+from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE
 from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, rescale, translate
 from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, leaps_of
 from lnr_jax.inference.options import Inference
@@ -19,10 +21,11 @@ DEFAULT_WARMUP = 150
 _QUARTER_TURN = math.pi / 2  # after this long, a standard normal's draw is independent of the last
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_STEPS = 128
+_SHORTEST = 2 * _QUARTER_TURN / _MAX_STEPS  # below this step, the limit on steps cuts trajectories short
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
-_MAX_SHORTENINGS, _TRIAL = 6, 100
+_MAX_SHORTENINGS, _TRIAL = 6, 250
 
 
 class WhitenedSampler:
@@ -65,15 +68,15 @@ class WhitenedSampler:
             state = HMCState(inverse.times(position - centre), value, geometry.root.transpose_times(gradient))
             self._states.append(Chain(state, own))
 
-    def _run(self, iterations: int) -> History:
+    def _run(self, iterations: int, **options: Any) -> Any:
         firsts = range(self._iteration, self._iteration + iterations, BATCH)
         plans = [[self._plan(chain, first) for first in firsts] for chain in range(len(self._states))]
-        self._states, history = self._chains.advance(self._states, plans, *self._common)
+        self._states, history = self._chains.advance(self._states, plans, *self._common, **options)
         self._iteration += len(firsts) * BATCH
         return history
 
     def advance(self, iterations: int) -> tuple[Positions, Stats]:
-        return self._run(iterations)[:2]
+        return self._run(iterations, keep=lambda history: history[:2])
 
     def warm_up(self, progress: Progress) -> None:
         with progress.phase("start"):
@@ -96,7 +99,8 @@ class WhitenedSampler:
         # A chain that is stuck must slow the others down, or it would never leave.
         rate = np.clip(rates.min() if rates.min() < 0.05 else rates.mean(), 0.01, 0.9999)
         ratio = math.sqrt(ndtri(self._options.target_accept / 2) / ndtri(rate / 2))
-        self._step_size = min(1.5, self._step_size * float(np.clip(ratio, 0.3, 1.5)) ** gain)
+        least = _SHORTEST if self._target.model.has_walls else 0  # no step is short enough for a wall
+        self._step_size = float(np.clip(self._step_size * np.clip(ratio, 0.3, 1.5) ** gain, least, 1.5))
 
     def _move_to(self, new: Geometry, history: History) -> None:
         target, old = self._target, self.geometry.stand_ins
@@ -118,10 +122,13 @@ class WhitenedSampler:
 
     def _settle(self, history: History) -> None:
         """Divergences among the kept draws count for good, so shorten the steps until they stop."""
+        if self._target.model.has_walls:
+            history = self._run(_TRIAL)
         for _ in range(_MAX_SHORTENINGS):
-            if not history.stats.diverging.any():
+            if history.stats.diverging.mean() <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
                 break
-            self.adjust(_GOOD_EFFICIENCY, diverging=True)
+            for _ in range(1 + (history.stats.diverging.mean() > 3 * MAX_DIVERGENCE_RATE)):
+                self.adjust(_GOOD_EFFICIENCY, diverging=True)
             history = self._run(_TRIAL)
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
@@ -130,4 +137,5 @@ class WhitenedSampler:
             mean_length = (1 + self._reach / 3) * min(2, math.sqrt(_GOOD_EFFICIENCY / efficiency))
             self._reach = min(_MAX_REACH, 3 * (mean_length - 1))
         # Very slow mixing often means a stiff region that chains can neither enter nor leave.
-        self._step_size *= 0.7 if diverging else 0.85 if efficiency < _GOOD_EFFICIENCY / 3 else 1
+        shorter = self._step_size * (0.7 if diverging else 0.85 if efficiency < _GOOD_EFFICIENCY / 3 else 1)
+        self._step_size = max(shorter, min(self._step_size, _SHORTEST))
