@@ -12,7 +12,7 @@ from lnr_jax.consensus.options import Consensus
 from lnr_jax.consensus.scree import MIN_INFORMANTS, MIN_SHARED, Scree, choose_panel, eigenvalues
 from lnr_jax.consensus.variables import draw_cultures
 from lnr_jax.data.ratings import Ratings
-from lnr_jax.inference.runtime import start_runtime
+from lnr_jax.inference.runtime import Runtime
 from lnr_jax.inference.summary import INTERVAL
 
 LEVEL = 0.01  # a check fails below this p
@@ -77,43 +77,42 @@ def _difficulty_check(indices: Float[np.ndarray, "sets cultures"]) -> dict[str, 
     }
 
 
-def run_checks(ratings: Ratings, draws: Draws, options: Consensus, seed: int) -> Checks:
-    """Each replicate has the data's informants and items, with the parameters and cultures of one draw."""
-    cultures, panel = draws.truth.shape[1], choose_panel(ratings)
-    method = options.correlation or ("polychoric" if len(ratings.scales[0]) <= MAX_POLYCHORIC_CATEGORIES else "pearson")
-    dispersion = Dispersion(ratings, draws.membership.mean(0).argmax(1), cultures)
-    with start_runtime() as runtime:
-        scree = Scree(ratings, panel, method, runtime) if len(panel) >= max(MIN_INFORMANTS, cultures + 1) else None
+class Checker:
+    """Made before the fit, so that its code compiles while the model is traced."""
 
-        def codes_of(number: int) -> Int[np.ndarray, " answers"]:
-            """The data are number 0."""
-            if not number:
-                return ratings.code
-            rng, draw = (
-                np.random.default_rng([seed, 2, number]),
-                draws.at((number - 1) * len(draws.truth) // options.replicates),
-            )
-            return respond(
-                rng.normal(size=len(ratings.code)), *draw.by_rating(ratings, draw_cultures(draw.membership, rng))
-            )
+    def __init__(self, ratings: Ratings, options: Consensus, seed: int, runtime: Runtime) -> None:
+        self._ratings, self._replicates, self._seed, self._runtime = ratings, options.replicates, seed, runtime
+        few = len(ratings.scales[0]) <= MAX_POLYCHORIC_CATEGORIES
+        self._method, self._panel = options.correlation or ("polychoric" if few else "pearson"), choose_panel(ratings)
+        self._scree = Scree(ratings, self._panel, self._method, runtime) if len(self._panel) else None
+
+    def _codes(self, draws: Draws, number: int) -> Int[np.ndarray, " answers"]:
+        """The data are number 0. A replicate has their informants and items, and one draw's parameters and cultures."""
+        if not number:
+            return self._ratings.code
+        rng = np.random.default_rng([self._seed, 2, number])
+        draw = draws.at((number - 1) * len(draws.truth) // self._replicates)
+        arguments = draw.by_rating(self._ratings, draw_cultures(draw.membership, rng))
+        return respond(rng.normal(size=len(self._ratings.code)), *arguments)
+
+    def __call__(self, draws: Draws) -> Checks:
+        cultures = draws.truth.shape[1]
+        dispersion = Dispersion(self._ratings, draws.membership.mean(0).argmax(1), cultures)
+        needed = max(MIN_INFORMANTS, cultures + 1)
+        scree = self._scree if len(self._panel) >= needed else None
 
         def measure(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            sets = np.array([codes_of(number) for number in numbers], np.int8)
+            sets = np.array([self._codes(draws, number) for number in numbers], np.int8)
             leading = eigenvalues(scree.correlations(sets))[:, : max(_SHOWN, cultures + 2)] if scree else sets[:, :0]
             return np.array([dispersion(codes) for codes in sets]), leading
 
-        pieces = np.array_split(np.arange(1 + options.replicates), options.replicates // _PIECE)
-        indices, values = map(np.concatenate, zip(*runtime.map(measure, pieces), strict=True))
-    if scree is None:
-        reason = f"no {max(MIN_INFORMANTS, cultures + 1)} informants were found who all share {MIN_SHARED} items"
-        return Checks(_not_assessed(reason), _difficulty_check(indices), None)
-    lower, upper = np.quantile(values[1:], INTERVAL, axis=0)
-    columns = {"observed": values[0], "predicted": values[1:].mean(0), "lower": lower, "upper": upper}
-    found = _verdict(values[:, : cultures + 2], both_ways=False) | {
-        "informants": len(panel),
-        "of": len(ratings.people),
-        "correlation": method,
-    }
-    return Checks(
-        found, _difficulty_check(indices), pd.DataFrame(columns, pd.RangeIndex(1, len(lower) + 1, name="eigenvalue"))
-    )
+        pieces = np.array_split(np.arange(1 + self._replicates), self._replicates // _PIECE)
+        indices, values = map(np.concatenate, zip(*self._runtime.map(measure, pieces), strict=True))
+        if scree is None:
+            reason = f"no {needed} informants were found who all share {MIN_SHARED} items"
+            return Checks(_not_assessed(reason), _difficulty_check(indices), None)
+        lower, upper = np.quantile(values[1:], INTERVAL, axis=0)
+        columns = {"observed": values[0], "predicted": values[1:].mean(0), "lower": lower, "upper": upper}
+        table = pd.DataFrame(columns, pd.RangeIndex(1, len(lower) + 1, name="eigenvalue"))
+        basis = {"informants": len(self._panel), "of": len(self._ratings.people), "correlation": self._method}
+        return Checks(_verdict(values[:, : cultures + 2], both_ways=False) | basis, _difficulty_check(indices), table)

@@ -1,15 +1,13 @@
 """A consensus model with its data: fitting it, checking it, and choosing among several."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from lnr_jax.consensus.checks import run_checks
-from lnr_jax.consensus.density import log_prob
+from lnr_jax.consensus.checks import Checker
+from lnr_jax.consensus.comparison import EMPTY, Dic, recommend
 from lnr_jax.consensus.draws import Draws
 from lnr_jax.consensus.model import ConsensusModel
 from lnr_jax.consensus.options import Consensus
@@ -21,14 +19,13 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.options import Inference
-from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
-from lnr_jax.inference.runtime import full_precision
+from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.results.findings import Findings
 
 CANDIDATE_DRAWS = 2500  # the default budget a chain in a comparison, where surplus cultures may never converge
+_CLEAR_FAILURE = 6.0  # sds of an eigenvalue, which no further sampling will undo
 _DISAGREE = 0.5  # between two chains' mean memberships
-_EMPTY = 1.0  # expected members
 
 
 def read_panel(table: Table, data: Data) -> Ratings:
@@ -49,10 +46,8 @@ class Study:
             raise InputError(f"there are only {len(ratings.people)} informants.", ("model", "cultures"))
         if len(model.candidates()) > 1 and "max_draws" not in inference.model_fields_set:
             inference = inference.model_copy(update={"max_draws": CANDIDATE_DRAWS})
-        self._inference, rough = (
-            inference,
-            {count: rough_fit(ratings, count, inference.seed) for count in model.cultures},
-        )
+        self._inference = inference
+        rough = {count: rough_fit(ratings, count, inference.seed) for count in model.cultures}
         self._models = {
             (cultures, free): ConsensusModel(ratings, rough[cultures], free, model.priors, inference.dtype)
             for cultures, free in model.candidates()
@@ -61,9 +56,8 @@ class Study:
     def audit(self) -> list[str]:
         ratings = self._ratings
         cells = len(np.unique(ratings.person.astype(int) * len(ratings.items) + ratings.item))
-        unused = np.array(ratings.scales[ratings.reverse.argmin()])[
-            np.bincount(ratings.code, minlength=ratings.categories[0]) == 0
-        ]
+        labels = np.array(ratings.scales[ratings.reverse.argmin()])
+        unused = labels[np.bincount(ratings.code, minlength=len(labels)) == 0]
         unrated = np.array(ratings.items)[np.bincount(ratings.item, minlength=len(ratings.items)) == 0]
         lines = {
             f"Repeated ratings, taken as independent: {len(ratings.code) - cells:,}": cells < len(ratings.code),
@@ -72,19 +66,22 @@ class Study:
         }
         return [*ratings.audit, *(line for line, applies in lines.items() if applies)]
 
-    def _fit(self, cultures: int, free: bool, progress: Progress) -> Findings:
+    def _fit(self, cultures: int, free: bool, checker: Checker, dic: Dic, progress: Progress) -> Findings:
+        if len(self._models) > 1:
+            progress.say(f"Fitting cultures: {cultures}, difficulty: {'free' if free else 'fixed'}")
         ratings, model, seed = self._ratings, self._models[cultures, free], self._inference.seed
-        outcome = run_engine(model.model(seed), self._inference, progress)
+        abandon = partial(_is_out_of_the_running, checker) if len(self._models) > 1 else None
+        outcome = run_engine(replace(model.model(seed), abandon=abandon), self._inference, progress)
         draws = Draws.of(outcome.posterior)
         with progress.phase("predictive"):
-            checks = run_checks(ratings, draws, self.options, seed)
+            checks = checker(draws)
         with progress.phase("diagnostics"):
             tables = make_tables(ratings, draws) | ({} if checks.scree is None else {"scree": checks.scree})
-            criteria = _dic(ratings, draws, outcome)
+            criteria = dic(draws, outcome.summary.loc["deviance"])
         members = draws.membership.mean(0).sum(0)
         empty = [
             f"Culture {v + 1} is empty: its estimates are only the priors'. Fit fewer cultures."
-            for v in np.flatnonzero(members < _EMPTY)
+            for v in np.flatnonzero(members < EMPTY)
         ]
         record = {
             "priors": model.priors,
@@ -100,28 +97,20 @@ class Study:
         )
 
     def run(self, progress: Progress) -> Findings:
-        if len(self._models) == 1:
-            return self._fit(*next(iter(self._models)), progress)
-        rows, best = [], None
-        for cultures, free in self._models:
-            progress.say(
-                f"Fitting {cultures} culture{'s' * (cultures > 1)}, with difficulty {'free' if free else 'fixed'}"
-            )
-            found = self._fit(cultures, free, progress)
-            rows.append(row := _candidate(found))
-            # Without the culture check, nothing would speak against too few cultures but DIC.
-            fewest = cultures if row["culture check p"] is not None else np.inf
-            rank = (0, fewest) if row["verdict"] == "adequate" else (1, not found.outcome.verdict.converged), row["dic"]
-            if best is None or rank < best[0]:
-                best = rank, found
-        assert best is not None
-        ((inadequate, _), _), found = best
-        record = found.record | {"candidates": rows, "recommended": not inadequate}
-        return found._replace(
-            record=record,
-            tables=(found.tables or {})
-            | {"candidates": pd.DataFrame(rows).set_index("cultures").fillna(np.nan).infer_objects()},
-        )
+        with start_runtime() as runtime:
+            with progress.phase("compile"):
+                checker = Checker(self._ratings, self.options, self._inference.seed, runtime)
+                dic = Dic(self._ratings, runtime)
+            fits = (self._fit(cultures, free, checker, dic, progress) for cultures, free in self._models)
+            return next(fits) if len(self._models) == 1 else recommend(fits)
+
+
+def _is_out_of_the_running(checker: Checker, posterior: xr.Dataset) -> bool:
+    draws = Draws.of(posterior)
+    if draws.membership.mean(0).sum(0).min() < EMPTY:
+        return True
+    check = checker(draws).cultures
+    return check["passed"] is False and check["z"] > _CLEAR_FAILURE
 
 
 def disagreement(posterior: xr.Dataset) -> list[str]:
@@ -129,41 +118,5 @@ def disagreement(posterior: xr.Dataset) -> list[str]:
         return []
     by_chain = posterior["membership"].mean("draw")
     people = posterior["person"].values[((by_chain.max("chain") - by_chain.min("chain")) > _DISAGREE).any("culture")]
-    return [f"the chains found different partitions, and disagree on the culture of {listing(people)}"] * bool(
-        len(people)
-    )
-
-
-def _dic(ratings: Ratings, draws: Draws, outcome: Outcome) -> dict[str, float]:
-    """Given the informants' cultures, and averaged over their probabilities."""
-    mean, row, at_mean = draws.mean(), outcome.summary.loc["deviance"], 0.0
-    with full_precision():
-        for v, membership in enumerate(mean.membership.T):
-            each = jax.jit(log_prob)(ratings.code, *mean.by_rating(ratings, np.full(len(membership), v)))
-            at_mean -= 2 * membership[ratings.person] @ np.asarray(each)
-    p_d, mcse = row.estimate - at_mean, 2 * row.sd / np.sqrt(row.get("ess_bulk", len(draws.truth)))
-    return {
-        "dic": float(row.estimate + p_d),
-        "p_d": float(p_d),
-        "mean_deviance": float(row.estimate),
-        "dic_mcse": float(mcse),
-    }
-
-
-def _candidate(found: Findings) -> dict[str, Any]:
-    record, checks = found.record, found.record["checks"]
-    faults = {
-        "not converged": not found.outcome.verdict.converged,
-        "an empty culture": min(record["members"]) < _EMPTY,
-        "fails the culture check": checks["cultures"]["passed"] is False,
-        "fails the difficulty check": checks["difficulty"]["passed"] is False,
-    }
-    return {
-        "cultures": record["cultures"],
-        "difficulty": record["difficulty"],
-        "dic": found.outcome.criteria["dic"],
-        "p_d": found.outcome.criteria["p_d"],
-        "culture check p": checks["cultures"].get("p"),
-        "difficulty check p": checks["difficulty"].get("p"),
-        "verdict": "; ".join(fault for fault, applies in faults.items() if applies) or "adequate",
-    }
+    problem = f"the chains found different partitions, and disagree on the culture of {listing(people)}"
+    return [problem] if len(people) else []

@@ -58,7 +58,7 @@ class Chains:
     def advance(
         self, states: list[Any], plans: list[list[Any]], *common: Any, keep: Callable = lambda history: history
     ) -> tuple[list[Any], Any]:
-        """Take each chain through its list of plans. What is kept of the history has the axes (chain, iteration, ...)."""
+        """Take each chain through its list of plans. The history kept has the axes (chain, iteration, ...)."""
 
         def follow(job: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
             state, histories = job[0], []

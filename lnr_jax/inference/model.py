@@ -61,6 +61,8 @@ class Model:
     """Keep all but the people at `start` until warm-up, since the joint mode is far from the posterior's bulk."""
     has_walls: bool = False
     """Whether the density may have cliffs that chains meet too rarely for a short warm-up to notice."""
+    abandon: Callable[[xr.Dataset], bool] | None = None
+    """Given the draws so far, which have not converged: whether more would be wasted."""
     whitens_well: bool = False
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
 

@@ -84,6 +84,8 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains
         if verdict.converged or hopeless or goal == budget or options.chains < MIN_CHAINS:
             break
+        if target.model.abandon and target.model.abandon(posterior):
+            break
         progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
         efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size
         sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)

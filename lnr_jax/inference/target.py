@@ -27,7 +27,7 @@ Nudges = dict[str, Float[Values, "levels columns"]]
 
 class Evaluation(NamedTuple):
     by_person: Float[Values, " people"]
-    log_prior: Float[Values, ""]  # with the Jacobians: all of the log-density but the observed sites
+    log_prior: Float[Values, ""]  # all of the log-density but the observed sites; 0 unless DIC needs it
     values: dict[str, Values]
     conditionals: dict[str, Conditional]
 
@@ -45,7 +45,7 @@ class _Evaluate(Messenger):
     def __init__(self, target: "Target", position: Array, nudges: Nudges, stand_ins: StandIns) -> None:
         super().__init__()
         self.plate, self.nudges, self.stand_ins = target.model.plate, nudges, stand_ins
-        self.free = target.layout.unpack(position)
+        self.free, self.has_deviance = target.layout.unpack(position), target.model.has_deviance
         self.total = jnp.zeros(())
         self.found = Evaluation(jnp.zeros(target.partition.people), self.total, {}, {})
 
@@ -79,7 +79,8 @@ class _Evaluate(Messenger):
             by_person = by_person.at[message["infer"]["person"]].add(terms)
         elif len(by_person) and axis is not None and axis >= 0:
             by_person += jnp.moveaxis(terms, axis, 0).reshape(terms.shape[axis], -1).sum(1)
-        log_prior = self.found.log_prior if message["is_observed"] else self.found.log_prior + terms.sum()
+        counted = self.has_deviance and not message["is_observed"]
+        log_prior = self.found.log_prior + terms.sum() if counted else self.found.log_prior
         self.found = self.found._replace(by_person=by_person, log_prior=log_prior)
 
 

@@ -85,7 +85,8 @@ def _reliability_note(run: dict[str, Any]) -> str:
 def _dic_note(run: dict[str, Any]) -> str:
     if "dic" not in run:
         return ""
-    return f"DIC is {run['dic']:.1f} (Monte Carlo error {run['dic_mcse']:.1f}), with pD {run['p_d']:.1f}."
+    text = f"DIC is {run['dic']:.1f} (Monte Carlo error {run['dic_mcse']:.1f}), with pD {run['p_d']:.1f}."
+    return text + " A negative pD means that DIC does not suit this posterior." * (run["p_d"] < 0)
 
 
 def _check_note(run: dict[str, Any], name: str, title: str, detail: Callable[[dict], str], advice: str) -> str:
