@@ -65,12 +65,12 @@ def test_the_distribution_follows_scipy_and_samples_itself(threshold):
     assert np.isfinite(jax.tree.leaves(slopes)).all()
 
 
-def enumerated(ratings, x, from_mean):
+def enumerated(ratings, x, anchor):
     """The appendix's joint density at the sites `x`, summed over every assignment of cultures; and the memberships."""
     unit, people = np.sqrt(x["competence_mean"]), len(ratings.people)
     steps = np.pad(x["gaps"].cumsum(1), ((0, 0), (1, 0)))
     threshold, difficulty = steps - steps.mean(1, keepdims=True), np.exp(x["log_difficulty"])
-    truth = x["position"] / unit[:, None] + x["truth_mean"][:, None] * from_mean
+    truth = x["position"] / unit[:, None] + (x["truth_mean"] if anchor is None else threshold[[0, 1], anchor])[:, None]
 
     def gamma(value, shape, rate):
         return stats.gamma.logpdf(value, shape, scale=1 / rate).sum()
@@ -146,7 +146,7 @@ def test_the_summed_out_density_equals_enumeration(x64, monkeypatch, people, ite
         (value, membership), bent = ours(sites), np.vectorize(lambda x: float(bend(x)[0]))
         logs = np.column_stack([sites["informant"][:, 0], bent(sites["informant"][:, 1:])])
         on_logs = sites | {"informant": logs, "log_difficulty": bent(sites["straight_difficulty"])}
-        expected, expected_membership = enumerated(ratings, on_logs, from_mean)
+        expected, expected_membership = enumerated(ratings, on_logs, None if from_mean else model.arrays.anchor)
         straight = np.append(sites["straight_difficulty"], sites["informant"][:, 1:])
         expected += np.log((bent(straight + 1e-5) - bent(straight - 1e-5)) / 2e-5).sum()
         np.testing.assert_allclose(membership, expected_membership, 1e-8)

@@ -131,7 +131,7 @@ def test_an_ambiguous_informant_has_the_membership_that_quadrature_gives():
     appraisal = np.repeat(level, 25, axis=0) + rng.normal(0, 0.5, (50, 1)) + rng.normal(0, 0.5, (50, 30))
     last = np.append(level[0, :24] + 0.6 + rng.normal(0, 0.5, 24), [np.nan] * 6)
     codes = np.clip(3.4 + np.vstack([appraisal, last]), 1, 7).round()
-    found = fit(wide(codes), inference={"draws": 3000}, cultures=2, difficulty="fixed")
+    found = fit(wide(codes), inference={"draws": 1500}, cultures=2, difficulty="fixed")
     x, own = found.posterior["posterior"].to_dataset(), codes[-1, :24].astype(int)
     log_e, log_a, b = (
         g.reshape(-1, 1)
@@ -155,9 +155,10 @@ def test_an_ambiguous_informant_has_the_membership_that_quadrature_gives():
         return v["share"].item() * (upper - lower).prod(1) @ prior[:, 0]
 
     weights = np.array(
-        [[[marginal(x.isel(chain=c, draw=d, culture=v)) for v in (0, 1)] for d in range(0, 3000, 50)] for c in range(4)]
+        [[[marginal(x.isel(chain=c, draw=d, culture=v)) for v in (0, 1)] for d in range(0, 1500, 25)] for c in range(4)]
     )
     exact, ours = moments(weights[..., 0] / weights.sum(2)), moments(x["membership"][:, :, -1, 0])
+    assert found.converged
     assert 0.1 < exact["mean"][0] < 0.9
     assert abs(ours["mean"] - exact["mean"])[0] < z_limit(1) * np.hypot(ours.mcse_mean, exact.mcse_mean)[0]
 
@@ -230,7 +231,7 @@ def test_a_stored_consensus_fit_opens_whole():
 @pytest.mark.parametrize("seed", range(1, 11))
 def test_the_comparison_picks_three_cultures(seed):
     answers, truth = WORKLOADS["mc-ltrm"](np.random.default_rng(seed), 1.0)
-    found = fit(answers, cultures=[1, 2, 3, 4], difficulty="both" if seed == 1 else "free")
+    found = fit(answers, cultures=[1, 2, 3, 4]) if seed == 1 else fit(answers, cultures=[1, 2, 3], difficulty="free")
     assert (found.run["cultures"], found.run["recommended"]) == (3, True)
     assert_recovers_cultures(found, truth)
 

@@ -17,6 +17,7 @@ from numpyro import distributions as dist
 from scipy.special import ndtri
 
 from lnr_jax.consensus.density import log_between, mix_cultures
+from lnr_jax.consensus.jumps import CultureJumps
 from lnr_jax.consensus.priors import SortedGaps, bend, log_gamma_density, make_priors, straight_moments, thresholds_of
 from lnr_jax.consensus.starts import Rough
 from lnr_jax.consensus.variables import Reporter
@@ -41,6 +42,7 @@ class Arrays(NamedTuple):
     filled: Bool[Values, "width tiles"]
     person: Int[Values, " tiles"]
     likely: Float[Values, "people cultures"]  # memberships at the start; they affect only speed
+    anchor: Int[Values, " cultures"]  # the threshold from which truths are measured
 
 
 def sample_shared(priors: dict[str, Prior], concentration: float, cultures: int, categories: int) -> dict[str, Any]:
@@ -61,23 +63,37 @@ class ConsensusModel:
     def __init__(self, ratings: Ratings, rough: Rough, free: bool, priors: dict[str, str], dtype: str) -> None:
         self._ratings, self._rough, self._free, self._dtype = ratings, rough, free, dtype
         self._cultures, self._categories = len(rough.membership), len(ratings.scales[0])
-        # Many items get no joint whitening, so their common level must be a coordinate of its own.
-        self._from_mean = rough.level.size > MAX_SHARED / 2
+        # With one culture, many items can be the blocks. With several they get no joint whitening, so their common
+        # level must be a coordinate of its own.
+        many = rough.level.size > MAX_SHARED / 2
+        self._plate = "item" if many and self._cultures == 1 and len(ratings.items) > len(ratings.people) else PERSON
+        self._from_mean = many and self._plate == PERSON
+        # Otherwise truths are measured from a well-used threshold, since one beside an unused category moves them all.
+        mean_code = (
+            rough.membership[:, ratings.person] @ ratings.code / rough.membership[:, ratings.person].sum(1).clip(1e-9)
+        )
         book = PriorBook(priors)
         self._priors, self._concentration = make_priors(book, self._cultures, free, self._categories)
         self.priors = book.resolved
         tiles = Tiles.plan([Slot(ratings.person, np.ones(1))] * 3, ratings.person, [ratings.code, ratings.item])
         item, code, person = (x[tiles.trial] for x in (ratings.item, ratings.code, ratings.person))
         self.arrays = Arrays(
-            item.astype(np.int32), code, tiles.filled, person[0].astype(np.int32), rough.membership.T.round(3)
+            item.astype(np.int32),
+            code,
+            tiles.filled,
+            person[0].astype(np.int32),
+            rough.membership.T.round(3),
+            np.minimum(mean_code.astype(int), self._categories - 2),
         )
 
-    def _items(self, shared: dict[str, Any], unit: Array) -> tuple[Float[Array, "cultures items"], Array | None]:
+    def _items(
+        self, shared: dict[str, Any], unit: Array, anchor: Array
+    ) -> tuple[Float[Array, "cultures items"], Array | None]:
         """Truths in noise units, and log difficulties."""
         mean, sd = (x[:, None] for x in (unit * shared["truth_mean"], unit * jax.lax.rsqrt(shared["truth_precision"])))
+        origin = mean if self._from_mean else (unit * shared["threshold"][np.arange(self._cultures), anchor])[:, None]
         with numpyro.plate("item", len(self._ratings.items)):
             with numpyro.plate("culture", self._cultures):
-                origin = mean * self._from_mean
                 truth = origin + numpyro.sample("position", dist.Normal(mean - origin, sd))
             numpyro.deterministic("truth", truth / unit[:, None])
             if not self._free:
@@ -129,7 +145,7 @@ class ConsensusModel:
     def program(self, arrays: Arrays) -> None:
         shared = sample_shared(self._priors, self._concentration, self._cultures, self._categories)
         unit = jnp.sqrt(shared["competence_mean"])
-        truth, log_difficulty = self._items(shared, unit)
+        truth, log_difficulty = self._items(shared, unit, arrays.anchor)
         with numpyro.plate(PERSON, len(arrays.likely)):
             informants, log_prior = self._informants(shared, unit, arrays.likely)
             log_likelihood = self._log_likelihood(
@@ -159,7 +175,7 @@ class ConsensusModel:
             "difficulty_precision": np.array(4.0),
             "gaps": np.outer(ones, np.maximum(np.diff(cuts), 0.05)) / unit,
             "share": (rough.membership.sum(1) + 1) / (rough.membership.sum() + self._cultures),
-            "position": truth - mean[:, None] * self._from_mean,
+            "position": truth - (mean if self._from_mean else (cuts - cuts.mean())[self.arrays.anchor])[:, None],
             "informant": informant[:, : 2 + (self._categories > 2)],
         }
         return {name: value if name == "share" else value.round(5) for name, value in start.items()}
@@ -169,9 +185,10 @@ class ConsensusModel:
         return Model(
             self.program,
             self.arrays,
-            PERSON,
+            self._plate,
             self._start(),
             multimodal=multimodal,
+            sweep=CultureJumps(self.program) if multimodal else None,
             report=report,
             holds_start=True,
             has_walls=True,

@@ -42,6 +42,8 @@ class Study:
     def __init__(self, table: Table, data: Data, model: Consensus, inference: Inference) -> None:
         self._ratings = ratings = read_panel(table, data)
         self.options, self.data = model, data.model_copy(update={"person": ratings.person_column})
+        if inference.method == "gibbs":
+            raise InputError("gibbs is for the race. Use auto.", ("inference", "method"))
         if max(model.cultures) > len(ratings.people):
             raise InputError(f"there are only {len(ratings.people)} informants.", ("model", "cultures"))
         if len(model.candidates()) > 1 and "max_draws" not in inference.model_fields_set:
