@@ -34,12 +34,14 @@ class CultureJumps:
     def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, None]:
         def log_density(informant: Float[Array, "people parameters"]) -> Float[Array, " people"]:
             given = sites | {"informant": informant}
-            with handlers.block(), handlers.trace() as trace:
-                with handlers.substitute(
-                    substitute_fn=lambda s: given.get(s["name"]) if s["type"] == "sample" else None
-                ):
-                    self._program(inputs.data)
-            return sum(trace[name]["fn"].log_prob(trace[name]["value"]) for name in ("informant", "ratings"))
+            # Only the sampled sites: the deterministic ones must follow the proposal.
+            values = handlers.substitute(
+                substitute_fn=lambda s: given.get(s["name"]) if s["type"] == "sample" else None
+            )
+            with handlers.block(), handlers.trace() as trace, values:
+                self._program(inputs.data)
+            guide, rest = (trace[name]["fn"].log_prob(trace[name]["value"]) for name in ("informant", "ratings"))
+            return guide + rest
 
         shifts, current = _fitting_shifts(sites, inputs.data), sites["informant"]
         people, cultures = shifts.shape

@@ -119,7 +119,7 @@ def estimate(
             outcomes = [_outcome(m, _member(best, i), roots[i], definite[i], options) for i, m in enumerate(models)]
             if null is not None:
                 se = np.where(best.positions[:, -1] > 0, np.linalg.norm(roots[..., -1], axis=1), se_at_zero)
-                for i in np.flatnonzero(~(largest_shift(null.root, null.gradient) < MAX_SHIFT)):
+                for i in np.flatnonzero(~(largest_shift(null.root, null.gradient) < MAX_SHIFT)).tolist():
                     outcomes[i].verdict.problems.append(f"the fit with {models[i].variance} at zero found no maximum")
                 converged = np.array([outcome.verdict.converged for outcome in outcomes])
                 near = profile & converged & (best.positions[:, -1] < NEAR_ZERO * se)
