@@ -144,8 +144,8 @@ def item_names(table: Table, options: Data) -> list[str]:
         # R and pandas write the row numbers first, under no name.
         if not header and (column != "").any() and not (position == 0 and column.is_unique):
             raise InputError(
-                f"column {position + 1} of {table.source} has no name. If the file has a title or other lines above its "
-                "header, remove them; otherwise name the column, or remove it."
+                f"column {position + 1} of {table.source} has no name. If the file has a title or other lines above "
+                "its header, remove them; otherwise name the column, or remove it."
             )
     headers = [header for header in table.frame.columns if header]
     if len(headers) == 1:
