@@ -25,7 +25,7 @@ _SHORTEST = 2 * _QUARTER_TURN / _MAX_STEPS  # below this step, the limit on step
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
-_MAX_SHORTENINGS, _TRIAL = 6, 250
+_MAX_TRIALS, _TRIAL = 7, 250
 
 
 class WhitenedSampler:
@@ -121,15 +121,16 @@ class WhitenedSampler:
         self._move_to(rescale(geometry, states.position, states.logdensity_grad), history)
 
     def _settle(self, history: History) -> None:
-        """Divergences among the kept draws count for good, so shorten the steps until they stop."""
-        if self._target.model.has_walls:
-            history = self._run(_TRIAL)
-        for _ in range(_MAX_SHORTENINGS):
-            if history.stats.diverging.mean() <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
+        """Divergences among the kept draws count for good, so near walls, trial runs find a step that has few."""
+        if not self._target.model.has_walls or self._options.warmup:
+            self.adjust(_GOOD_EFFICIENCY, history.stats.diverging.any())
+            return
+        for _ in range(_MAX_TRIALS):
+            rate = self._run(_TRIAL, keep=lambda history: history.stats.diverging).mean()
+            if rate <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
                 break
-            for _ in range(1 + (history.stats.diverging.mean() > 3 * MAX_DIVERGENCE_RATE)):
+            for _ in range(1 + (rate > 3 * MAX_DIVERGENCE_RATE)):
                 self.adjust(_GOOD_EFFICIENCY, diverging=True)
-            history = self._run(_TRIAL)
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """Any step size and length leave the posterior unchanged, so the draws made so far stay valid."""
