@@ -76,10 +76,10 @@ def test_science_matches_mirts_published_values():
     assert partial_credit.run["log_likelihood"] == pytest.approx(-1612.683, abs=0.01)
 
 
-def ragged(kind, seed=0, variance=0.3):
+def ragged(kind, seed=0, variance=0.3, people=400):
     """Items with 5, 4 and 3 categories, and missing answers."""
     rng = np.random.default_rng(seed)
-    answers = questionnaire(rng, 400, [FIVE, FIVE, [-1, 0, 1.2], [-1, 0, 0.8], [-0.6, 0.6]], variance, kind)
+    answers = questionnaire(rng, people, [FIVE, FIVE, [-1, 0, 1.2], [-1, 0, 0.8], [-0.6, 0.6]], variance, kind)
     return answers.mask(rng.random(answers.shape) < 0.05), {"item_scales": {"q3": [1, 4], "q4": [1, 4], "q5": [1, 3]}}
 
 
@@ -251,7 +251,7 @@ def test_the_posterior_matches_stan(method):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_mcmc_and_maximum_likelihood_agree_for_every_variant(kind):
-    answers, data = ragged(kind)
+    answers, data = ragged(kind, people=3000)  # enough for the priors and the posterior's skew to fade
     bayes, likelihood = (fit(answers, data, {"method": m}, variant=kind[0], logit=kind[1]) for m in ("hmc", "mml"))
     difference = (bayes.summary().estimate - likelihood.summary().estimate) / likelihood.summary().sd
     assert difference.drop(difference.filter(regex=r"deviation\[q[34], 2").index).abs().max() < 1
