@@ -13,7 +13,7 @@ from workloads import WORKLOADS
 from lnr_jax import Data, Race
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.ratings import read_ratings
-from lnr_jax.data.table import open_table
+from lnr_jax.data.sources import open_table
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
 

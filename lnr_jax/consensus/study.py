@@ -40,7 +40,7 @@ def read_panel(table: Table, data: Data) -> Ratings:
 
 class Study:
     def __init__(self, table: Table, data: Data, model: Consensus, inference: Inference) -> None:
-        self._ratings = ratings = read_panel(table, data)
+        self._table, self._ratings = table, (ratings := read_panel(table, data))
         self.options, self.data = model, data.model_copy(update={"person": ratings.person_column})
         if inference.method == "gibbs":
             raise InputError("gibbs is for the race. Use auto.", ("inference", "method"))
@@ -78,7 +78,9 @@ class Study:
         with progress.phase("predictive"):
             checks = checker(draws)
         with progress.phase("diagnostics"):
-            tables = make_tables(ratings, draws) | ({} if checks.scree is None else {"scree": checks.scree})
+            tables = make_tables(self._table, ratings, draws) | (
+                {} if checks.scree is None else {"scree": checks.scree}
+            )
             criteria = dic(draws, outcome.summary.loc["deviance"])
         members = draws.membership.mean(0).sum(0)
         empty = [

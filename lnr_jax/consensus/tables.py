@@ -8,7 +8,8 @@ from jaxtyping import Float, Int
 from scipy.special import expit
 
 from lnr_jax.consensus.draws import Draws
-from lnr_jax.data.ratings import Ratings
+from lnr_jax.data.ratings import Ratings, by_source_row
+from lnr_jax.data.table import Table
 from lnr_jax.inference.summary import INTERVAL
 
 MIN_DIFFERENCE = 0.95  # the probability of different answers from which an item is listed
@@ -35,7 +36,7 @@ def _answers(draws: Draws, counts: Int[np.ndarray, " people"]) -> Int[np.ndarray
     return answers
 
 
-def make_tables(ratings: Ratings, draws: Draws) -> dict[str, pd.DataFrame]:
+def make_tables(table: Table, ratings: Ratings, draws: Draws) -> dict[str, pd.DataFrame]:
     counts = np.bincount(ratings.person, minlength=len(ratings.people))
     answers, labels, items = _answers(draws, counts), np.array(ratings.scales, object), np.arange(len(ratings.items))
     shares = np.stack([(answers == code).mean(0) for code in range(labels.shape[1])], 2)
@@ -52,15 +53,14 @@ def make_tables(ratings: Ratings, draws: Draws) -> dict[str, pd.DataFrame]:
             f"answer{suffix} upper": upper,
             f"inverse_logit_truth{suffix}": expit(draws.truth[:, v]).mean(0, dtype=float),
         }
-    per_person, membership = (
-        {"ratings": counts, "constant": ratings.constant.astype(int)},
-        draws.membership.mean(0, dtype=float),
-    )
+    per_person, membership = {"ratings": counts}, draws.membership.mean(0, dtype=float)
     if cultures > 1:
         per_person |= {"culture": membership.argmax(1) + 1, "culture probability": membership.max(1)}
     tables = {
         "item": pd.DataFrame(per_item, pd.Index(ratings.items, name="item")),
-        "person": pd.DataFrame(per_person, pd.Index(ratings.people.astype(str), name="person")),
+        "person": by_source_row(table, ratings, pd.DataFrame(per_person))
+        .fillna({"ratings": 0})
+        .astype({"ratings": int}),
     }
     return tables | ({"differences": _differences(ratings, answers, key)} if cultures > 1 else {})
 

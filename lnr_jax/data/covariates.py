@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from lnr_jax.data.design import Axis, Covariate, Variables, as_matrix, refuse_aliased, stack
 from lnr_jax.data.formula import Atom, parse_formula
-from lnr_jax.data.table import Factor
+from lnr_jax.data.labels import Factor
 from lnr_jax.errors import InputError, listing
 
 MAX_COLUMNS = 50
@@ -67,7 +67,7 @@ class PersonVariables(Variables):
         rows = as_matrix(stack(terms), (1, len(row_person)), size).toarray()
         matrix = rows[np.unique(row_person, return_index=True)[1]]
         if (differs := (rows != matrix[row_person]).any(1)).any():
-            place = f"{self.table.source}, {self.table.row_word} {self.table.frame.index[differs][0]}"
+            place = self.table.place(differs)
             raise InputError(f"{place}: the covariates differ from those on this person's earlier rows.")
         edges = np.cumsum([0, *(term.size for term in terms)])
         effects = [Effect(t.name, t.axes, slice(a, b)) for t, a, b in zip(terms, edges, edges[1:], strict=False)]

@@ -9,26 +9,33 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from lnr_jax.data import formula
 from lnr_jax.data.expressions import evaluate
-from lnr_jax.data.table import Factor, Table, label
+from lnr_jax.data.labels import Factor, label
+from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.memory import require_memory
 
 MAX_FIXED_COLUMNS = 20_000
-_TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "difficulty")
+_BYTES_PER_ENTRY = 60  # of a design, with the copies that checking it and starting from it make
+_TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "speed", "difficulty")
 
 Contrast = str | dict[str, dict[str, float]]
+Present: TypeAlias = Bool[np.ndarray, "options trials"] | None  # which rows of the design exist; None for all
 
 
 class Slot(NamedTuple):
     column: Int[np.ndarray, "#options #trials"]
     value: Float[np.ndarray, "#options #trials"]
+
+
+ONE = Slot(np.zeros((1, 1), int), np.ones((1, 1)))
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ class Variables:
     factors: list[str]
     contrasts: dict[str, Contrast]
     special: dict[str, Factor | Covariate] = field(default_factory=dict)
+    present: Present = None
     coding: dict[str, str] = field(default_factory=dict)  # how each predictor was read, for the audit
 
     def resolve(self, atom: formula.Atom, *, grouping: bool = False) -> Factor | Covariate:
@@ -142,7 +150,7 @@ class Variables:
             variables = [self.resolve(atom) for atom in term]
             covariates, factors = _names(variables, Covariate), _names(variables, Factor)
             spanned = [_names(t.variables, Factor) for t in coded if _names(t.variables, Covariate) == covariates]
-            axes, slots, unit = [], [Slot(np.zeros((1, 1), int), np.ones((1, 1)))], 1.0
+            axes, slots, unit = [], [ONE], 1.0
             for variable in variables:
                 if isinstance(variable, Covariate):
                     slots = [Slot(index, value * variable.values) for index, value in slots]
@@ -150,6 +158,7 @@ class Variables:
                     continue
                 axis, own = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
                 axes.append(axis)
+                reserve(len(slots) * len(own), [*slots, *own])
                 slots = [Slot(a.column * len(axis.labels) + b.column, a.value * b.value) for a in slots for b in own]
             name = ":".join(variable.name for variable in variables) or "Intercept"
             coded.append(Term(name.replace("/", "over"), axes, slots, variables, unit))  # netCDF forbids the slash
@@ -182,6 +191,7 @@ class Variables:
             labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
         self.coding[factor.name] = f"{description}; {how}"
         slots, counts = [], np.diff(matrix.indptr)
+        reserve(counts.max(), [Slot(factor.codes, ONE.value)])
         for k in range(counts.max()):
             entry = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
             slots.append(Slot(matrix.indices[entry][factor.codes], (matrix.data[entry] * (k < counts))[factor.codes]))
@@ -239,22 +249,51 @@ def row_shape(slots: list[Slot]) -> tuple[int, ...]:
     return np.broadcast_shapes(*(array.shape for slot in slots for array in slot))
 
 
-def refuse_aliased(terms: list[Term]) -> None:
+def reserve(count: int, parts: list[Slot]) -> None:
+    """Refuse `count` slots with the rows of all the `parts`, if they would not fit."""
+    needed = _BYTES_PER_ENTRY * int(count) * math.prod(row_shape(parts))
+    require_memory(needed, "this formula's design", "Use fewer terms, treatment contrasts or group terms.")
+
+
+def idle_columns(slots: list[Slot], columns: int, present: Present) -> Bool[np.ndarray, " columns"]:
+    """Those that only options that were not offered would use."""
+    used = np.zeros((2, columns), bool)
+    for slot in slots if present is not None and row_shape([*slots, ONE])[0] > 1 else []:
+        column, value, offered = np.broadcast_arrays(*slot, np.asarray(present))
+        used[offered[value != 0].astype(int), column[value != 0]] = True
+    return used[0] & ~used[1]
+
+
+def _is_singular(gram: sparse.csr_array) -> bool:
+    """By the pivots of a sparse factorisation, since thousands of items make a dense one too slow."""
+    if gram.count_nonzero() == gram.shape[0]:
+        return False
+    from scipy.sparse.linalg import splu
+
+    scale = sparse.diags_array(gram.diagonal() ** -0.5)
+    correlation = sparse.csc_array(scale @ gram @ scale + 1e-14 * sparse.eye_array(gram.shape[0]))
+    factors = splu(correlation, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return bool(factors.U.diagonal().min() < 1e-8)
+
+
+def refuse_aliased(terms: list[Term], present: Present = None) -> None:
     """Fixed effects that the data cannot tell apart would be decided by their priors alone."""
     size, slots = sum(term.size for term in terms), stack(terms)
     if size > MAX_FIXED_COLUMNS:
         raise InputError(f"the formula has {size} fixed effects; the limit is {MAX_FIXED_COLUMNS}. Use group terms.")
+    idle = idle_columns(slots, size, present)
+    if present is not None and row_shape([*slots, ONE])[0] > 1:
+        slots = [Slot(slot.column, slot.value * present) for slot in slots]
     matrix = as_matrix(slots, row_shape(slots), size)
-    gram, end = matrix.T @ matrix, 0
+    gram, end = matrix.T @ matrix + sparse.diags_array(idle.astype(float)), 0
     for count, term in enumerate(terms):
-        norms = np.sqrt(gram.diagonal()[: (end := end + term.size)])
-        if empty := [name for name, norm in zip(term.labels, norms[-term.size :], strict=True) if norm == 0]:
+        squares = gram.diagonal()[end : (end := end + term.size)]
+        if empty := [name for name, square in zip(term.labels, squares, strict=True) if square == 0]:
             raise InputError(
                 f"the term {term.name} has no data for [{'], ['.join(empty[:6])}]. If one of its factors is nested "
                 "in another, use the finer one alone; otherwise make it a group term or remove it."
             )
-        block = gram[:end, :end]
-        if block.count_nonzero() > end and np.linalg.eigvalsh(block.toarray() / np.outer(norms, norms))[0] < 1e-9:
+        if _is_singular(gram[:end, :end]):
             others = listing(earlier.name for earlier in terms[:count]) or "its own columns"
             raise InputError(
                 f"the term {term.name} is aliased with {others}: the data cannot tell them apart. Remove one of "

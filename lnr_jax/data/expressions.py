@@ -5,15 +5,17 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from lnr_jax.data.labels import option_label
 from lnr_jax.data.options import Data
 from lnr_jax.data.syntax import parse
-from lnr_jax.data.table import Table, option_label
+from lnr_jax.data.table import Table
+from lnr_jax.data.wide import add_key
 from lnr_jax.errors import InputError, blame, nearest
 
 _ARITHMETIC: dict[type, Callable] = {
@@ -39,8 +41,8 @@ def evaluate(node: ast.expr, table: Table, *, strict: bool = False) -> Float[np.
 
 def _missing_input(node: ast.AST, table: Table) -> Any:
     match node:
-        case ast.Name(name):
-            return np.isnan(table.numbers_or_nan(name)) if table.holds_numbers(name) else _labels(node, table) == ""
+        case ast.Name(name) if table.find(name):
+            return np.isnan(table.numbers_or_nan(name)) if table.holds_numbers(name) else table.blank(name)
         case ast.Call(ast.Name(function), arguments):
             parts: Any = [] if function in ("missing", "finite") else arguments
         case _:
@@ -59,7 +61,9 @@ def constant(node: ast.expr) -> float:
 def _value(node: ast.expr, table: Table) -> Any:
     match node:
         case ast.Constant(int() | float() as number):
-            return np.float64(number)
+            return np.float64(str(number + 0))  # by way of text, an integer that is too large becomes inf
+        case ast.Name("inf") if not table.find("inf"):
+            return np.inf
         case ast.Name(name):
             values = table.numbers_or_nan(name)
             if len(values) and np.isnan(values).all():
@@ -78,8 +82,8 @@ def _value(node: ast.expr, table: Table) -> Any:
         case ast.Compare(first, ops, others):
             pairs = zip([first, *others], ops, others, strict=False)
             return reduce(np.logical_and, (_compare(*pair, table) for pair in pairs))
-        case ast.Call(ast.Name("missing"), [ast.Name() as column], []):
-            return _labels(column, table) == ""
+        case ast.Call(ast.Name("missing"), [ast.Name(name)], []):
+            return table.blank(name)
         case ast.Call(ast.Name("center" | "scale" as function), [argument], []):
             values, text = evaluate(argument, table), ast.unparse(argument)
             moments = table.fitted_moments.get(text) or [float(np.nanmean(values)), float(np.nanstd(values, ddof=1))]
@@ -101,12 +105,23 @@ def holds(node: ast.expr, table: Table) -> Bool[np.ndarray, " rows"]:
     return values == 1
 
 
-def _labels(node: ast.expr, table: Table) -> Any:
-    """A column or a quoted text as labels; None for anything else."""
+def _labels(node: ast.expr, table: Table) -> tuple[Any, list[str]]:
+    """A column or a quoted text, as codes into labels."""
     if isinstance(node, ast.Name):
         codes, labels = table.texts(node.id, option_label)
-        return labels[codes]
-    return option_label(node.value) if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+        return codes, [table.fold(text) for text in labels]
+    return 0, [table.fold(option_label(cast(ast.Constant, node).value))]
+
+
+def _equal(left: ast.expr, right: ast.expr, table: Table) -> Any:
+    sides = left, right
+    columns = [side.id for side in sides if isinstance(side, ast.Name)]
+    texts = [side for side in sides if isinstance(side, ast.Constant) and isinstance(side.value, str)]
+    complete = (table.holds_numbers(name) and not np.isnan(table.numbers_or_nan(name)).any() for name in columns)
+    if len(columns) + len(texts) < 2 or (not texts and any(complete) and all(map(table.holds_numbers, columns))):
+        return evaluate(left, table) == evaluate(right, table)
+    (first, first_labels), (second, second_labels) = (_labels(side, table) for side in sides)
+    return pd.Index(second_labels).get_indexer(first_labels)[first] == second
 
 
 def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> Any:
@@ -115,8 +130,7 @@ def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> An
     if isinstance(op, ast.In) and isinstance(right, ast.List | ast.Tuple):
         return reduce(np.logical_or, (_compare(left, ast.Eq(), item, table) for item in right.elts), np.False_)
     if isinstance(op, ast.Eq):
-        first, second = _labels(left, table), _labels(right, table)
-        return evaluate(left, table) == evaluate(right, table) if first is None or second is None else first == second
+        return _equal(left, right, table)
     if type(op) not in _ARITHMETIC:
         raise InputError("'in' needs a list after it, such as [1, 2].")
     return _ARITHMETIC[type(op)](evaluate(left, table), evaluate(right, table))
@@ -128,6 +142,8 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             table.leave_out(holds(parse(condition), table), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
+    if options.key:
+        add_key(table, options)
     for name, expression in options.derive.items():
         with blame("data", "derive", name):
             if name in table.frame:

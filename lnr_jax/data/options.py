@@ -1,10 +1,11 @@
 """The `data` section of a config."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from lnr_jax.errors import InputError
 from lnr_jax.options import Options, Text
 
 SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
@@ -13,12 +14,17 @@ Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstanc
 Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
 
 # Every family reads the first group, and one of the others.
-COMMON_OPTIONS = ("file", "separator", "decimal", "encoding", "person", "factors", "exclude", "derive", "simulate")
-TRIAL_OPTIONS = (
-    "rt", "time_unit", "response", "accuracy", "stimulus", "item", "order", "block", "timeout", "deadline",
-    "accumulators", "per_option",
+COMMON_OPTIONS = (
+    "file", "sheet", "header_row", "first_row", "separator", "decimal", "thousands", "encoding", "letter_case",
+    "person", "factors", "exclude", "derive", "simulate",
 )  # fmt: skip
-RATING_OPTIONS = ("item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse")
+TRIAL_OPTIONS = (
+    "rt", "time_unit", "response", "accuracy", "stimulus", "key", "item", "wide", "order", "block", "timeout",
+    "deadline", "nogo", "window", "accumulators", "available", "per_option",
+)  # fmt: skip
+RATING_OPTIONS = (
+    "item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse", "exclude_constant",
+)  # fmt: skip
 
 
 class Nested(Options):
@@ -47,13 +53,23 @@ class Data(Options):
     """Where the data are, and what their columns mean."""
 
     file: Path | None = None
-    """A CSV file, plain or compressed. In a config the path is relative to the config."""
-    separator: str = Field(default=",", min_length=1, max_length=1)
-    """The character between a file's columns."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark."""
+    """A CSV, TSV, Excel, Parquet, SPSS or RDS file, or a pattern with `*`. In a config it is relative to the config."""
+    sheet: Text | None = None
+    """The name of the sheet, if a workbook has several."""
+    header_row: PositiveInt | None = None
+    """The line of a text file, or row of a sheet, that names the columns. Default: the first that is not blank."""
+    first_row: PositiveInt | None = None
+    """The line or row at which the data begin. Default: the one after the header."""
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    """The character between a text file's columns. Default: the tab, semicolon, comma or bar that divides it evenly."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Default: the one that each column uses."""
+    thousands: Literal[".", ",", " ", "'"] | None = None
+    """The mark between thousands, if numbers have one."""
     encoding: str = "utf-8"
     """The file's text encoding."""
+    letter_case: Literal["ignore", "matters"] | None = None
+    """Whether labels such as `Left` and `left` are one or two. Default: one, but a column with both is refused."""
     person: Text | None = None
     """The column that names the person. Default: `person`, or else a race's only grouping, or a wide table's rows."""
     rt: Text = "rt"
@@ -66,9 +82,13 @@ class Data(Options):
     """A column of 1 (correct) and 0 (error), read instead of `response`."""
     stimulus: Literal[False] | Text | None = None
     """The column of correct options, for `match`. Default: `stimulus`, if there is one; `false` for none."""
+    key: dict[Text, Text] = {}
+    """The correct option of each item, as `{item: option}`, if no column holds it."""
     item: Literal[False] | Text | None = None
     """The column of items. For ratings, it makes the table a long one. For a race's `ability` and `difficulty` the
     default is `item`, if `mu` is a test's; `false` for none."""
+    wide: dict[Text, Text] = {}
+    """For a row a person, the columns to stack into trials, as `{rt: rt_*, response: answer_*}`; `*` is the item."""
     order: Text | None = None
     """The column that counts each person's trials. A number that is skipped, or excluded, leaves a gap."""
     block: Texts = []
@@ -76,9 +96,15 @@ class Data(Options):
     timeout: Text | None = None
     """A condition, such as `missing(response)`, that marks the trials with no response by their deadline."""
     deadline: Text | None = None
-    """A number, column or expression for that deadline, in `time_unit`. It goes with `timeout`."""
+    """A number, column or expression for that deadline, in `time_unit`. It goes with `timeout` or `nogo`."""
+    nogo: Text | None = None
+    """In a go/no-go task, the label of the option that is chosen by not responding."""
+    window: tuple[Text | None, Text | None] | None = None
+    """`[shortest, longest]` times to keep, which the likelihood allows for. Each is like `deadline`, or `null`."""
     accumulators: list[Text] | None = None
     """The response options, in order. Default: those in the data, sorted."""
+    available: Text | None = None
+    """A condition, such as `accumulator <= options`, that says which options a trial offered. Default: all."""
     per_option: dict[Text, dict[Text, Text]] = {}
     """Covariates with a value for each option, as `{name: {option: column}}`."""
     scale: Texts = []
@@ -93,6 +119,8 @@ class Data(Options):
     """Codes that stand for no answer, besides a blank, `NA`, `N/A` and `NaN`."""
     reverse: Texts = []
     """Items whose scale is turned round before fitting."""
+    exclude_constant: bool = False
+    """Leave out the people who gave one answer throughout."""
     factors: Texts = []
     """Columns of numbers that formulas should take as labels."""
     exclude: Texts = []
@@ -101,3 +129,9 @@ class Data(Options):
     """New columns as `{name: expression}`, computed in order after the exclusions."""
     simulate: Simulation | None = None
     """True values for `lnr-jax simulate`, and the design to use when there is no file."""
+
+    @model_validator(mode="after")
+    def _refuse_one_mark_for_both(self) -> Self:
+        if self.thousands and self.thousands == self.decimal:
+            raise InputError("it must differ from data.decimal.", ("thousands",))
+        return self

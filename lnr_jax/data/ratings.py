@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from lnr_jax.data.labels import label, option_label, quoted
 from lnr_jax.data.options import Data
-from lnr_jax.data.table import Table, label, option_label, quoted
+from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
 
 MAX_CATEGORIES = 101
 _NO_ANSWER = ("", "na", "n/a", "nan", "#n/a")
 _MISSING, _UNKNOWN = -1, -2
+CONSTANT = "one answer throughout"
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,15 @@ def matching(patterns: Iterable[str], names: list[str], spared: Container[str | 
 
 def other_uses(table: Table, options: Data, covariates: Iterable[str]) -> set[str | None]:
     """The columns of a wide table that are items only if they are named as such."""
-    return set() if options.item else set(map(table.find, [options.person or "person", *options.derive, *covariates]))
+    names = [options.person or "person", *options.derive, *table.added, *covariates]
+    return set() if options.item else set(map(table.find, names))
 
 
 def refuse_unknown(table: Table, options: Data, column: str) -> None:
     """A covariate must not take a code for no answer as one of its values."""
     if table.find(column) in (None, *map(table.find, [*options.factors, *options.derive])):
         return
-    codes, texts = table.texts(column)
+    codes, texts = table.texts(column, coded=True)
     marked = [text for text in texts if text and _key(text) in (*_NO_ANSWER, *map(_key, options.missing))]
     remedy = (
         f'Add "{quoted(column)} in {marked}" to data.exclude. If it is a real value, list the column in data.factors, '
@@ -111,7 +114,9 @@ def read_scales(items: list[str], names: list[str], options: Data) -> list[list[
 
 def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.ndarray | None = None) -> np.ndarray:
     """For the marked rows, or all."""
-    codes, texts = table.texts(column, _key)
+    named = map(_key, table.value_labels.get(table.find(column) or "", {}).values())
+    in_words = any(text in map(_key, scale) and not text.lstrip("-").isdecimal() for text in named)
+    codes, texts = table.texts(column, _key, coded=not in_words)
     meaning = dict.fromkeys([*_NO_ANSWER, *map(_key, options.missing)], _MISSING)
     meaning |= {_key(text): code for code, text in enumerate(scale)}
     codes = np.array([meaning.get(text, _UNKNOWN) for text in texts], np.int8)[codes]
@@ -119,6 +124,8 @@ def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.
     if rows is None:
         remedy += " If the column is not an item, name it in data.person or data.ignore."
     unknown = (codes == _UNKNOWN) & (True if rows is None else rows)
+    if unknown[:1].any():
+        remedy += " If the row only describes the columns, set data.first_row."
     table.refuse(column, unknown, f"is not on the scale {scale[0]} to {scale[-1]}", remedy)
     return codes if rows is None else codes[rows]
 
@@ -145,7 +152,7 @@ def item_names(table: Table, options: Data) -> list[str]:
         if not header and (column != "").any() and not (position == 0 and column.is_unique):
             raise InputError(
                 f"column {position + 1} of {table.source} has no name. If the file has a title or other lines above "
-                "its header, remove them; otherwise name the column, or remove it."
+                "its header, set data.header_row; otherwise name the column, or remove it."
             )
     headers = [header for header in table.frame.columns if header]
     if len(headers) == 1:
@@ -156,7 +163,7 @@ def item_names(table: Table, options: Data) -> list[str]:
 def _people(table: Table, options: Data) -> tuple[str | None, Int[np.ndarray, " rows"], np.ndarray]:
     with blame("data", "person"):
         if not (options.person or options.item or table.find("person")):
-            return None, np.arange(len(table)), table.row_numbers(table.frame)
+            return None, np.arange(len(table)), table.frame.index.to_numpy()
         name = str(table.column(options.person or "person").name)
         codes, labels = table.labels(name)
     if not options.item:
@@ -170,6 +177,33 @@ def _people(table: Table, options: Data) -> tuple[str | None, Int[np.ndarray, " 
 
 def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covariates: Iterable[str] = ()) -> Ratings:
     """`wanted` are the items unless `data.items` names some, and `covariates` are columns that are not items."""
+    ratings = _read(table, options, wanted, covariates)
+    if not (options.exclude_constant and ratings.constant.any()):
+        return ratings
+    if ratings.constant.all():
+        raise InputError("everyone gave one answer throughout.", ("data", "exclude_constant"))
+    table.leave_out(ratings.constant[ratings.row_person], CONSTANT)
+    table.remarks.append(f"People who gave {CONSTANT}: {listing(ratings.people[ratings.constant])}")
+    return _read(table, options, wanted, covariates)
+
+
+def by_source_row(table: Table, ratings: Ratings, by_person: pd.DataFrame) -> pd.DataFrame:
+    """Results with a row for each row of a wide table, blank where that was left out."""
+    by_person = by_person.assign(constant=ratings.constant.astype(int))
+    if ratings.long:
+        return by_person.set_axis(pd.Index(ratings.people, name="person"))
+    people = [pd.Series(ratings.people, table.frame.index)]
+    for rows in table.dropped.values():
+        named = rows.get(ratings.person_column)
+        people.append(rows.index.to_series() if named is None else named.astype(object).fillna("").map(label))
+    labels = pd.concat(people).sort_index()
+    found = by_person.set_axis(table.frame.index).reindex(labels.index)
+    found["constant"] = found["constant"].fillna(0).astype(int)
+    found.loc[table.dropped.get(CONSTANT, found[:0]).index, "constant"] = 1
+    return found.set_axis(pd.Index(labels.astype(str), name="person"))
+
+
+def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterable[str]) -> Ratings:
     names = item_names(table, options)
     person_column, row_person, people = _people(table, options)
     taken = other_uses(table, options, covariates)
@@ -192,17 +226,9 @@ def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covari
     with blame("data", "reverse"):
         reverse = np.isin(items, matching(options.reverse, names))
     ratings = Ratings(
-        row_person[row],
-        item,
-        code,
-        row,
-        bool(options.item),
-        people,
-        items,
-        scales,
-        reverse,
-        person_column, row_person,
-        _constant(row_person[row], code, len(people), len(items)), [])  # fmt: skip
+        row_person[row], item, code, row, bool(options.item), people, items, scales, reverse, person_column, row_person,
+        _constant(row_person[row], code, len(people), len(items)), [],
+    )  # fmt: skip
     left_out = [name for name in names if name not in taken and name not in items]
     return replace(
         ratings,
@@ -229,6 +255,6 @@ def _audit(raw: Ratings, missing: int, left_out: list[str]) -> list[str]:
         f"Reversed: {listing(np.array(raw.items)[raw.reverse], 50)}": raw.reverse.any(),
         f"Missing answers: {missing:,}": missing,
         f"People with no answer: {listing(raw.people[counts == 0])}": (counts == 0).any(),
-        f"People who gave one answer throughout, and are fitted: {listing(constant)}": len(constant),
+        f"People who gave {CONSTANT}, fitted unless data.exclude_constant is true: {listing(constant)}": len(constant),
     }
     return [line for line, applies in lines.items() if applies]

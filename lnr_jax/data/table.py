@@ -1,69 +1,51 @@
 """A user's table, whose columns become numbers or labels only when asked for."""
 
 import hashlib
-import re
-import zlib
+from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from lzma import LZMAError
-from pathlib import Path
-from typing import Self
-from zipfile import BadZipFile
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.options import Data
-from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.data.labels import Factor, label, natural_order, quoted
+from lnr_jax.data.numbers import NUMBER_LIKE, Marks, read_numbers
+from lnr_jax.errors import InputError, listing, nearest
 
-_TRUTH = {"true": "1", "false": "0"}
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
-_NUMBER_LIKE = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+Rows = Bool[np.ndarray, " rows"]
+Texts = tuple[Int[np.ndarray, " rows"], np.ndarray]  # codes, and distinct labels in order of appearance
 
-
-def label(value: object) -> str:
-    """A value as a label: 5, 5.0 and " 5.0" are all "5", and "007" stays as it is."""
-    text = str(value).strip()
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+_SAMPLE = 5000  # distinct values that decide whether a column holds numbers
 
 
-def option_label(value: object) -> str:
-    """As `label`, and TRUE, True and true agree, since spreadsheets and YAML each rewrite them."""
-    text = label(value)
-    return text.lower() if text.lower() in _TRUTH else text
+class Origin(NamedTuple):
+    """Where the table's rows from `first` on were read."""
 
-
-def natural_order(text: str) -> tuple[int, float, list[str | int], str]:
-    """A sort key that puts -1 before 2, and c2 before c10."""
-    if re.fullmatch(r"-?\d+(\.\d+)?", text):
-        return 0, float(text), [], text
-    return 1, 0, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))], text
+    source: str
+    first: int = 1
+    word: str = "row"
+    number: int = 1  # that the source itself gives the first of them
+    lacks: frozenset[str] = frozenset()  # the columns that only other files have
 
 
 def _hashable(column: pd.Series) -> pd.Series:
     return column if pd.api.types.is_numeric_dtype(column) else column.astype(str)
 
 
-@dataclass(frozen=True)
-class Factor:
-    """Codes into `levels`, whose order does not depend on the order of the rows."""
-
-    name: str
-    codes: Int[np.ndarray, "..."]
-    levels: list[str]
-    shown: list[str]  # the same labels in the order of the data, for results
-
-
 @dataclass
 class Table:
-    frame: pd.DataFrame  # indexed by each row's number in the source
+    frame: pd.DataFrame  # indexed by row, from 1 and not counting headers
     source: str
     sha256: str
-    row_word: str = "row"
-    decimal: str = "."
-    left_out: dict[str, int] = field(default_factory=dict)
-    dropped: list[pd.DataFrame] = field(default_factory=list)  # the rows that were left out
+    origins: list[Origin] = field(default_factory=list)
+    marks: Marks = field(default_factory=Marks)
+    letter_case: str | None = None
+    value_labels: dict[str, dict[float, str]] = field(default_factory=dict)  # by column, for one that holds codes
+    added: list[str] = field(default_factory=list)  # columns that the source did not have
+    remarks: list[str] = field(default_factory=list)  # on how it was read
+    dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
     moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
     fitted_moments: dict[str, list[float]] = field(default_factory=dict)  # an earlier fit's, which new rows must use
 
@@ -71,93 +53,113 @@ class Table:
         return len(self.frame)
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, source: str = "the data", decimal: str = ".") -> Self:
-        hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False).to_numpy()
-        frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
-        frame.index = pd.RangeIndex(1, len(frame) + 1)
-        return cls(frame, source, hashlib.sha256(hashes.tobytes()).hexdigest(), decimal=decimal)
+    def from_frame(cls, frame: pd.DataFrame, source: str = "the data", sha256: str = "") -> Self:
+        if not sha256 and frame.size:
+            hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False)
+            sha256 = hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()
+        frame = frame.set_axis([label(name) for name in frame.columns], axis=1)
+        return cls(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, sha256, [Origin(source)])
 
-    @classmethod
-    def read(cls, path: Path, options: Data) -> Self:
-        try:
-            cells = pd.read_csv(
-                path, sep=options.separator, encoding=options.encoding, header=None, dtype=str,
-                na_filter=False, skip_blank_lines=False, skipinitialspace=True,
-            )  # fmt: skip
-        except UnicodeError:
-            raise InputError(
-                f"{path} is not {options.encoding} text. Save it as CSV UTF-8, or set data.encoding (such as cp1252)."
-            ) from None
-        except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-            raise InputError(
-                f"{path} is not a table with its header on line 1 and {options.separator!r} between columns "
-                f"({str(error).strip()}). Remove any lines above the header, or set data.separator."
-            ) from None
-        except (OSError, EOFError, LookupError, ValueError, BadZipFile, LZMAError, zlib.error) as error:
-            raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-        cells.index += 1
-        frame = cells.iloc[1:].set_axis([name.strip() for name in cells.iloc[0]], axis=1)
-        with path.open("rb") as file:
-            table = cls(frame, str(path), hashlib.file_digest(file, "sha256").hexdigest(), "line", options.decimal)
-        if (blank := (frame == "").all(axis=1).to_numpy()).any():
-            table.leave_out(blank, "blank row")
-        return table
+    def leave_out(self, rows: Rows, reason: str) -> None:
+        self.dropped[reason] = pd.concat([self.dropped.get(reason), self.frame[rows]])
+        self.frame = self.frame[~rows] if rows.any() else self.frame
 
-    def leave_out(self, rows: Bool[np.ndarray, " rows"], reason: str) -> None:
-        self.left_out[reason] = self.left_out.get(reason, 0) + int(rows.sum())
-        self.dropped.append(self.frame[rows])
-        self.frame = self.frame[~rows]
+    def excluded(self, reason: str) -> Self:
+        return replace(self, frame=self.dropped[reason])
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        return {reason: len(rows) for reason, rows in self.dropped.items()}
 
     def audit(self) -> list[str]:
         lines = [f"Left out {count:,} row{'s' * (count != 1)}: {reason}" for reason, count in self.left_out.items()]
-        return [f"Using {len(self):,} rows of {self.source}", *lines]
+        return [f"Using {len(self):,} rows of {self.source}", *dict.fromkeys(self.remarks), *lines]
 
     def find(self, name: str) -> str | None:
         """The header that `name` refers to; letter case matters only where it tells two columns apart."""
         headers = list(self.frame.columns)
-        found = [h for h in headers if h == name] or [h for h in headers if h.casefold() == name.casefold()]
+        found = [h for h in headers if h == name] or [h for h in headers if h.casefold() == label(name).casefold()]
         if len(found) > 1:
             raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Rename all but one.")
         return found[0] if found else None
 
     def column(self, name: str, also_valid: tuple[str, ...] = ()) -> pd.Series:
-        if (header := self.find(name)) is not None:
-            return self.frame[header]
-        headers = [header for header in self.frame.columns if header]
-        advice = self.advice_on_header() if len(headers) <= 1 else nearest(name, [*headers, *also_valid])
-        raise InputError(f"{self.source} has no column {name!r}. {advice}")
+        if (header := self.find(name)) is None:
+            headers = [header for header in self.frame.columns if header]
+            advice = self.advice_on_header() if len(headers) <= 1 else nearest(name, [*headers, *also_valid])
+            raise InputError(f"{self.source} has no column {name!r}. {advice}")
+        if lacking := [origin.source for origin in self.origins if header in origin.lacks]:
+            raise InputError(
+                f"column {header!r} is in only some of the files, and not in {listing(lacking, 3)}. Add it there, or "
+                "narrow the pattern."
+            )
+        return self.frame[header]
 
     def advice_on_header(self) -> str:
         return (
-            f"Its first line has the one name {listing(filter(None, self.frame.columns))!r}: set data.separator if "
-            "that holds several, or remove any lines above the header."
+            f"Its header has the one name {listing(filter(None, self.frame.columns))!r}: set data.separator if "
+            "that holds several, or data.header_row if the header is further down."
         )
 
-    def last_filled_row(self) -> int:
-        """Blank lines at the end of a file are no part of its table."""
-        kept = [self.frame.index, *(rows.index[(rows != "").any(axis=1)] for rows in self.dropped)]
-        return max(index.max() for index in kept if len(index))
+    def place(self, rows: Rows) -> str:
+        """Of the first marked row, as its source counts."""
+        row = self.frame.index[rows.argmax()]
+        origin = self.origins[bisect_right(self.origins, row, key=lambda origin: origin.first) - 1]
+        more = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
+        return f"{origin.source}, {origin.word} {row - origin.first + origin.number}{more}"
 
-    def row_numbers(self, rows: pd.DataFrame) -> Int[np.ndarray, " rows"]:
-        """From 1, not counting the header."""
-        return rows.index.to_numpy() - (self.row_word == "line")
-
-    def refuse(self, name: str, rows: Bool[np.ndarray, " rows"], problem: str, remedy: str) -> None:
+    def refuse(self, name: str, rows: Rows, problem: str, remedy: str) -> None:
         """Raise if any row is marked, naming the first."""
         if rows.any():
-            first = self.column(name)[rows].iloc[:1]
-            more = f" (and {rows.sum() - 1} more)" if rows.sum() > 1 else ""
-            place = f"{self.source}, {self.row_word} {first.index[0]}{more}"
-            raise InputError(f"{place}: {str(first.iloc[0])!r} in column {name!r} {problem}. {remedy}")
+            value = str(self.column(name).iloc[rows.argmax()])[:200]
+            raise InputError(f"{self.place(rows)}: {value!r} in column {name!r} {problem}. {remedy}")
 
-    def texts(self, name: str, tidy: Callable[[object], str] = label) -> tuple[Int[np.ndarray, " rows"], np.ndarray]:
-        """Codes and distinct labels in order of appearance; a blank is ""."""
+    def fold(self, text: str) -> str:
+        """The form in which two labels are compared."""
+        return text if self.letter_case == "matters" else text.casefold()
+
+    def _distinct(self, name: str) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
         codes, values = pd.factorize(self.column(name), use_na_sentinel=False)
-        texts = np.array([tidy(value) for value in values.tolist()], object)
-        merged, labels = pd.factorize(np.where(values.isna(), "", texts))
-        return merged[codes], labels
+        return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
 
-    def labels(self, name: str, tidy: Callable[[object], str] = label) -> tuple[Int[np.ndarray, " rows"], np.ndarray]:
+    def _level_order(self, name: str) -> list[object] | None:
+        """The values in order, if the source declares the column to be a factor."""
+        column = self.column(name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return list(column.cat.categories)
+        names = self.value_labels.get(str(column.name), {})
+        return [names[code] for code in sorted(names)] if names and column.dropna().isin(names).all() else None
+
+    def texts(self, name: str, tidy: Callable[[object], str] = label, *, coded: bool = False) -> Texts:
+        """A blank is "". If all of a column's codes have value labels, those are used, unless `coded`."""
+        codes, values = self._distinct(name)
+        names = {} if coded or not self._level_order(name) else self.value_labels.get(self.find(name) or "", {})
+        texts = np.array([tidy(names.get(value, value)) for value in values.tolist()], object)
+        merged, labels = pd.factorize(np.where(values.isna(), "", texts))
+        same, folded = pd.factorize(np.array([self.fold(text) for text in labels], object))
+        if len(folded) == len(labels):
+            return merged[codes], labels
+        codes = merged[codes]
+        by_use = np.lexsort([labels.astype(str), np.bincount(codes)])
+        usual = np.empty(len(folded), object)
+        usual[same[by_use]] = labels[by_use]
+        if self.letter_case is None:
+            odd = (labels != usual[same])[codes]
+            problem = f"differs from {usual[same[codes[odd.argmax()]]]!r} only in letter case"
+            self.refuse(name, odd, problem, "Set data.letter_case to ignore if they are the same, or else to matters.")
+        self.remarks.append(f"Column {name}: labels that differ only in letter case are taken as one")
+        return same[codes], usual
+
+    def blank(self, name: str) -> Rows:
+        codes, values = self._distinct(name)
+        return np.asarray(values.isna() | (values.astype(str).str.strip() == ""))[codes]
+
+    def positions(self, name: str, labels: list[str], tidy: Callable[[object], str]) -> Int[np.ndarray, " rows"]:
+        """Each row's place in `labels`, or -1."""
+        (codes, own), places = self.texts(name, tidy), {self.fold(text): i for i, text in enumerate(labels)}
+        return np.array([places.get(self.fold(text), -1) for text in own], int)[codes]
+
+    def labels(self, name: str, tidy: Callable[[object], str] = label) -> Texts:
         """As `texts`, refusing blanks."""
         codes, labels = self.texts(name, tidy)
         remedy = f"Fill it in, or add 'missing({quoted(name)})' to data.exclude."
@@ -166,47 +168,30 @@ class Table:
 
     def factor(self, name: str, tidy: Callable[[object], str] = label) -> Factor:
         codes, labels = self.labels(name, tidy)
-        column, shown = self.column(name), list(labels)
-        levels = sorted(shown, key=natural_order)
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            levels = shown = list(dict.fromkeys(map(tidy, column.cat.remove_unused_categories().cat.categories)))
-        return Factor(str(column.name), pd.Index(levels).get_indexer(labels)[codes], levels, shown)
+        levels = sorted(shown := list(labels), key=natural_order)
+        if order := self._level_order(name):
+            used = set(shown)
+            levels = shown = [text for text in dict.fromkeys(map(tidy, order)) if text in used]
+        return Factor(str(self.find(name)), pd.Index(levels).get_indexer(labels)[codes], levels, shown)
 
     def numbers_or_nan(self, name: str) -> Float[np.ndarray, " rows"]:
-        column = self.column(name)
-        if pd.api.types.is_numeric_dtype(column):
+        if pd.api.types.is_numeric_dtype(column := self.column(name)):
             return column.to_numpy(float, na_value=np.nan)
-        codes, values = pd.factorize(column.astype(str), use_na_sentinel=False)
-        texts = pd.Series(values).str.strip().str.lower().replace(_TRUTH)
-        if self.decimal == ",":  # swapped, so that 1.234 is refused instead of guessed
-            texts = texts.str.translate(str.maketrans(",.", ".,"))
-        return pd.to_numeric(texts, errors="coerce").to_numpy(float)[codes]
+        codes, cells = self._distinct(name)
+        values, doubtful = read_numbers(cells, self.marks)
+        remedy = "Set data.decimal to its decimal mark, and data.thousands if it has a mark between thousands."
+        self.refuse(name, doubtful[codes], "has a mark that could be a decimal or a thousands one", remedy)
+        return values[codes]
 
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
         values = self.numbers_or_nan(name)
-        remedy = (
-            "Set data.decimal if it uses another decimal mark, list the column in data.factors if it holds labels, "
-            f"or add 'not finite({quoted(name)})' to data.exclude."
-        )
-        self.refuse(name, ~np.isfinite(values), "is not a finite number", remedy)
+        remedy = f"List the column in data.factors if it holds labels, or add 'not finite({quoted(name)})' to "
+        self.refuse(name, ~np.isfinite(values), "is not a finite number", f"{remedy}data.exclude.")
         return values
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is mostly numbers. One "NA" must not turn a covariate into a factor."""
-        column = self.column(name)
-        if isinstance(column.dtype, pd.CategoricalDtype):
+        if self._level_order(name):
             return False
-        labels = [text for text in self.texts(name)[1] if text]
-        return 2 * sum(bool(_NUMBER_LIKE.fullmatch(text)) for text in labels) >= len(labels)
-
-
-def quoted(name: str) -> str:
-    """A column's name as it is written in a formula or an expression."""
-    return name if name.isidentifier() else f"`{name}`"
-
-
-def open_table(source: pd.DataFrame | Path | str, options: Data) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return Table.from_frame(source, decimal=options.decimal)
-    with blame(*(("data", "file") if source == options.file else ())):
-        return Table.read(Path(source).expanduser(), options)
+        texts = self._distinct(name)[1][:_SAMPLE].dropna().astype(str).str.strip()
+        return bool(2 * texts.str.lstrip("\N{MINUS SIGN}").str.fullmatch(NUMBER_LIKE).sum() >= (texts != "").sum())

@@ -26,11 +26,18 @@ _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficien
 
 def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
     """One code for each distinct combination, numbered in sorted order."""
-    combined = np.zeros(1, int)
+    combined, size = np.zeros(1, int), 1
     for column in codes:
-        ranks, values = pd.factorize(column, sort=True)
-        combined = pd.factorize(combined * len(values) + ranks, sort=True)[0]
-    return combined
+        if column.dtype.kind in "bi" and column.min(initial=0) == 0 and column.max(initial=0) < 2**30:
+            ranks, count = column, int(column.max(initial=0)) + 1
+        else:
+            ranks, values = pd.factorize(column, sort=True)
+            count = len(values) + 1
+        if size * count >= 2**62:
+            combined, values = pd.factorize(combined, sort=True)
+            size = len(values)
+        combined, size = combined * count + ranks, size * count
+    return pd.factorize(combined, sort=True)[0]
 
 
 ByOption = list[Float[Values, "*rows tiles"]]  # apart, since XLA does not vectorise a stacked gradient
@@ -131,6 +138,17 @@ class Tiles:
         trial, filled = np.tile(order[starts], (width, 1)), np.zeros((width, starts.sum()), bool)
         trial[place], filled[place] = order, True
         return cls(trial, filled, rows)
+
+    @classmethod
+    def distinct(
+        cls, slots: list[Slot], keys: list[np.ndarray], trials: Int[np.ndarray, " chosen"]
+    ) -> tuple[Self, Int[np.ndarray, " tiles"]]:
+        """A tile of one trial for each distinct design and set of keys among `trials`, and how many it stands for."""
+        arrays = [row for slot in slots for array in slot if array.shape[-1] > 1 for row in np.atleast_2d(array)]
+        cell = combine([array[trials] for array in (*keys, *arrays)])
+        example = np.empty((1, cell.max() + 1), int)
+        example[0, cell] = trials
+        return cls(example, np.ones(example.shape, bool), 1), np.bincount(cell)
 
     @cached_property
     def slot(self) -> Int[np.ndarray, " trials"]:

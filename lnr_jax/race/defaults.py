@@ -16,7 +16,7 @@ from lnr_jax.regression.priors import Prior, make_prior
 
 def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
     """The default has mass near zero and a polynomial tail, and no single trial can change its scale."""
-    from_data = {None: f"half_cauchy({np.median(rt):.2g})", "uniform": f"uniform({rt.min()}, {rt.max()})"}
+    from_data = {None: f"half_cauchy({np.nanmedian(rt):.2g})", "uniform": f"uniform({np.nanmin(rt)}, {np.nanmax(rt)})"}
     text = from_data.get(text, text) or ""
     with blame("model", "contaminants", "density"):
         prior = make_prior([text], ())
@@ -41,15 +41,16 @@ def with_default_formulas(model: Race, trials: Trials) -> Race:
 
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
     """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
-    rt, by_person = trials.rt, pd.Series(trials.rt).groupby(trials.person.codes)
-    fast, slow = (by_person.transform("quantile", share).to_numpy() for share in (0.1, 0.95))
+    rt, by_person = trials.timed, pd.Series(trials.timed).groupby(trials.person.codes)
+    by_share = by_person.quantile([0, 0.1, 0.5, 0.95]).unstack()
+    fastest, fast, middle, slow = by_share.fillna(by_share.median()).to_numpy().T[:, trials.person.codes]
     # A shift that starts near zero can stay there, explaining fast guesses as race trials.
-    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * by_person.transform("min").to_numpy())
+    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * fastest)
     has_shift = (model.shift or "").strip() != "0"
-    lost = np.arange(len(trials.accumulators))[:, None] != trials.response
-    finish = np.log(np.clip(rt, fast, slow) - shift * has_shift) + 0.7 * lost
+    lost = np.arange(len(trials.accumulators))[:, None] != trials.choice
+    finish = np.log(np.where(np.isnan(rt), middle, rt.clip(fast, slow)) - shift * has_shift) + 0.7 * lost
 
-    typical, leading = np.log(np.median(rt)), np.log(0.6 * np.quantile(rt, 0.1))
+    typical, leading = np.log(np.nanmedian(rt)), np.log(0.6 * np.nanquantile(rt, 0.1))
     mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
     sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
     parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
@@ -58,7 +59,7 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
             "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
         )
         if not model.contaminants:  # a time-out is no proof that the race had begun
-            ceiling = np.where(trials.response < 0, rt.max(), rt)
+            ceiling = np.where(trials.response < 0, np.nanmax(rt), rt)
             onset = replace(onset, cell_prior="flat", ceiling=ceiling if observed else None)
         parameters["shift"] = onset, model.shift or ""
     if model.contaminants:

@@ -1,6 +1,6 @@
 """The likelihood of one trial of the formula model: a response or a time-out, from the race or a contaminant."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,12 @@ class Observed(NamedTuple):
     response: Int[Values, "*trials"]  # -1 for a time-out
     timed_out: Bool[Values, "*trials"] | None
     log_contaminant: Float[Values, "*trials"] | None  # the density, or for a time-out the survival
+    available: list[Bool[Values, "*trials"]] | None = None  # by option
+
+
+def stack_options(by_option: list[Values] | None) -> Array | None:
+    """With the options last, as the pure functions take them."""
+    return None if by_option is None else jnp.stack(jnp.broadcast_arrays(*by_option), -1)
 
 
 class TrialParameters(NamedTuple):
@@ -28,12 +34,11 @@ class TrialParameters(NamedTuple):
 
     def stacked(self) -> tuple[Array, Array, Array]:
         """mu, sigma and shift as the pure functions take them."""
-        mu, sigma = (jnp.stack(jnp.broadcast_arrays(*by_option), -1) for by_option in (self.mu, self.sigma))
-        return mu, sigma, self.shift
+        return cast(Array, stack_options(self.mu)), cast(Array, stack_options(self.sigma)), self.shift
 
 
 def _log_race(observed: Observed, parameters: TrialParameters) -> Float[Array, "*trials"]:
-    arguments = parameters.stacked()
+    arguments = *parameters.stacked(), stack_options(observed.available)
     answered = density.log_density(observed.rt, observed.response, *arguments)
     if observed.timed_out is None:
         return answered

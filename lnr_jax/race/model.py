@@ -1,6 +1,6 @@
 """The formula-driven race model, as a NumPyro program."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from lnr_jax.data.design import Axis
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import ByOption, Gathered, PackedDesign, Tiles, sum_down
-from lnr_jax.errors import InputError, blame, listing
+from lnr_jax.errors import InputError, Key, blame
 from lnr_jax.inference.model import Model, SiteDraws
 from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
@@ -25,6 +25,7 @@ from lnr_jax.race.likelihood import Observed, TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
 from lnr_jax.race.quantiles import Latents, count_shares
 from lnr_jax.race.series import Series, read_series
+from lnr_jax.race.tallies import Tally, make_tallies
 from lnr_jax.race.testing import find_scores
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.conjugate import Pattern
@@ -37,16 +38,28 @@ _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 class Arrays(NamedTuple):
     observed: Observed  # in tiles
-    filled: Bool[Values, "width tiles"]
+    answered: Bool[Values, "width tiles"]
     person: Int[Values, " tiles"]
     designs: dict[str, PackedDesign]
     constants: dict[str, Any]
+    tallies: dict[str, Tally]
     halves: Halves | None = None
     pattern: Pattern | None = None
 
-    @property
-    def covariates(self) -> dict[str, list[ByOption]]:
-        return {name: design.covariates for name, design in self.designs.items()}
+
+def _covariates(designs: dict[str, PackedDesign]) -> dict[str, list[ByOption]]:
+    return {name: design.covariates for name, design in designs.items()}
+
+
+def _gather(coefficients: dict[str, Array], designs: dict[str, PackedDesign]) -> dict[str, Gathered]:
+    return {name: design.gather(coefficients[name]) for name, design in designs.items()}
+
+
+def refuse_sweep(data: Data, what: str, key: Key) -> None:
+    if data.window and data.window != (None, None):
+        raise InputError(f"{what} has no closed form with data.window. Leave stray times to the contaminants.", key)
+    if data.nogo:
+        raise InputError(f"{what} is not available for go/no-go data.", key)
 
 
 class RaceModel:
@@ -59,6 +72,8 @@ class RaceModel:
         self.series = read_series(table, data, trials.person)
         if options.ar1 and self.series is None:
             raise InputError("AR(1) needs the order of the trials. Name its column in data.order.", ("model", "ar1"))
+        if options.ar1:
+            refuse_sweep(data, "AR(1)", ("model", "ar1"))
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
         self.predictors: dict[str, Predictor] = {}
         self.formulas: dict[str, str] = {}
@@ -80,21 +95,20 @@ class RaceModel:
             raise InputError(message, ("model", "priors", "shift"))
         self.priors, self.ranges, self.coding = book.resolved, book.ranges, variables.coding
         self._dtype = np.float32 if precision == "mixed" else np.float64
-        slots = [slot for predictor in self.predictors.values() for slot in predictor.slots]
-        self.tiles = tiles = Tiles.plan(slots, trials.person.codes, [trials.response, trials.rt])
-        log_contaminant, late = self._log_contaminant(), trials.response < 0
-        self._observed = Observed(
-            trials.rt.astype(self._dtype),
-            trials.response.astype(np.int8),
-            late if late.any() else None,
-            None if log_contaminant is None else log_contaminant.astype(self._dtype),
-        )
+        slots = {name: predictor.slots for name, predictor in self.predictors.items()}
+        every_slot = [slot for own in slots.values() for slot in own]
+        self.tiles = tiles = Tiles.plan(every_slot, trials.person.codes, [trials.response, trials.rt])
+        if options.contaminants:
+            found = contaminant_density(options.contaminants.density, trials.timed)
+            self.priors["contaminant density"], self.contaminant = found
+        self._observed, cdf = self._observe(), partial(self._contaminant, "cdf") if options.contaminants else None
         self.arrays = Arrays(
             jax.tree.map(lambda x: x[tiles.trial], self._observed),
-            tiles.filled,
+            tiles.filled & (trials.response >= 0)[tiles.trial],
             trials.person.codes[tiles.trial[0]].astype(np.int32),
-            {name: tiles.pack(predictor.slots, self._dtype) for name, predictor in self.predictors.items()},
+            {name: tiles.pack(own, self._dtype) for name, own in slots.items()},
             constants,
+            {} if options.ar1 else make_tallies(trials, slots, cdf, self._dtype),
             self.halves if options.ar1 else None,
         )
 
@@ -107,33 +121,44 @@ class RaceModel:
 
     @cached_property
     def halves(self) -> Halves:
-        return split_series(self.chain, self.trials.person.codes, self.tiles, self._observed)
+        return split_series(self.chain, self.trials.person.codes, self.tiles, self._with_time_outs)
 
-    def _log_contaminant(self) -> Float[np.ndarray, " trials"] | None:
-        if not self.options.contaminants:
-            return None
-        rt, late = self.trials.rt, self.trials.response < 0
-        self.priors["contaminant density"], prior = contaminant_density(self.options.contaminants.density, rt)
-        self.contaminant = prior
+    def _contaminant(self, function: str, times: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+        """The contaminant times' `log_prob` or `cdf`."""
 
         @jax.jit
-        def evaluate(prior: Prior, rt: Array) -> Array:
-            times = prior.base()
-            inside = prior.distribution().support(rt)
-            answered = jnp.where(inside, times.log_prob(rt), -jnp.inf) - np.log(len(self.trials.accumulators))
-            if not late.any():
-                return answered
-            return jnp.where(late, jnp.log1p(-times.cdf(jnp.clip(rt, prior.low, prior.high))), answered)
+        def evaluate(prior: Prior, times: Array) -> Array:
+            if function == "cdf":
+                return jnp.where(times == jnp.inf, 1, prior.base().cdf(jnp.clip(times, prior.low, prior.high)))
+            return jnp.where(prior.distribution().support(times), prior.base().log_prob(times), -jnp.inf)
 
         with jax.enable_x64(True):
-            return np.asarray(evaluate(prior, rt))
+            return np.asarray(evaluate(self.contaminant, times))
+
+    def _observe(self) -> Observed:
+        """In the order of the rows, with time-outs left for the tallies."""
+        trials, log_contaminant = self.trials, None
+        rt = np.where(trials.rt < np.inf, trials.rt, 1)
+        if self.options.contaminants:
+            log_contaminant = (self._contaminant("log_prob", rt) - np.log(trials.offered)).astype(self._dtype)
+        available = None if trials.available is None else list(trials.available)
+        return Observed(rt.astype(self._dtype), trials.response.astype(np.int8), None, log_contaminant, available)
+
+    @cached_property
+    def _with_time_outs(self) -> Observed:
+        """For a sweep, which takes every trial in its turn."""
+        observed, late = self._observed, self.trials.response < 0
+        if not late.any():
+            return observed
+        if (log_contaminant := observed.log_contaminant) is not None:
+            with np.errstate(divide="ignore"):
+                survival = np.log1p(-self._contaminant("cdf", self.trials.rt))
+            log_contaminant = np.where(late, survival, log_contaminant).astype(self._dtype)
+        return observed._replace(timed_out=late, log_contaminant=log_contaminant)
 
     def coefficients(self, arrays: Arrays) -> dict[str, Float[Array, " columns"]]:
         """Declare the formulas' sites."""
         return {name: predictor.sample(arrays.constants[name]) for name, predictor in self.predictors.items()}
-
-    def _gather(self, coefficients: dict[str, Array], arrays: Arrays) -> dict[str, Gathered]:
-        return {name: design.gather(coefficients[name]) for name, design in arrays.designs.items()}
 
     def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> TrialParameters:
         values = {name: [*map(p.natural, gathered[name].at(covariates[name]))] for name, p in self.predictors.items()}
@@ -141,9 +166,9 @@ class RaceModel:
         (shift,), (rate,) = values.get("shift", [jnp.zeros((), self._dtype)]), values.get("contaminant_rate", [None])
         return TrialParameters(mu, sigma, shift, rate)
 
-    def parameters(self, coefficients: dict[str, Array], arrays: Arrays) -> TrialParameters:
+    def parameters(self, coefficients: dict[str, Array], arrays: Arrays | Tally) -> TrialParameters:
         """Each value broadcasts to (width, tiles)."""
-        return self._natural(self._gather(coefficients, arrays), arrays.covariates)
+        return self._natural(_gather(coefficients, arrays.designs), _covariates(arrays.designs))
 
     def trial_parameters(self, arrays: Arrays) -> tuple[TrialParameters, Array | None]:
         """Declare the latent sites alone, and return every trial's parameters, and rho."""
@@ -151,14 +176,17 @@ class RaceModel:
         return parameters, prior and jnp.asarray(numpyro.sample("rho", prior.distribution()), self._dtype)
 
     def _log_terms(self, gathered: dict[str, Gathered], trials: tuple) -> Float[Array, "rows tiles"]:
-        observed, filled, covariates = trials
-        return jnp.where(filled, log_likelihood(observed, self._natural(gathered, covariates)), 0)
+        observed, answered, covariates = trials
+        return jnp.where(answered, log_likelihood(observed, self._natural(gathered, covariates)), 0)
 
     def program(self, arrays: Arrays, latents: Latents | None = None) -> None:
         if latents is None:
-            gathered, person = self._gather(self.coefficients(arrays), arrays), arrays.person
-            trials = arrays.observed, arrays.filled, arrays.covariates
-            terms = sum_down(self._log_terms, gathered, trials, self.tiles.rows)
+            coefficients, person = self.coefficients(arrays), arrays.person
+            trials = arrays.observed, arrays.answered, _covariates(arrays.designs)
+            terms = sum_down(self._log_terms, _gather(coefficients, arrays.designs), trials, self.tiles.rows)
+            for name, tally in arrays.tallies.items():
+                counted = tally.log_terms(self.parameters(coefficients, tally), self.trials.nogo)
+                factor_by_person(name, counted, tally.person)
         else:
             parameters, rho = self.trial_parameters(arrays)
             assert arrays.halves is not None and rho is not None
@@ -170,19 +198,6 @@ class RaceModel:
         effects = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
         variables |= (self.scores.report(draws, effects) if self.scores else {}) | effects
         return xr.Dataset(dict(sorted(variables.items(), key=lambda item: bool(item[1].attrs))))
-
-    def audit(self) -> list[str]:
-        trials, counts = self.trials, np.bincount(self.trials.person.codes)
-        deadlines = trials.rt[trials.response < 0]
-        late, *chosen = np.bincount(trials.response + 1, minlength=len(trials.accumulators) + 1)
-        return [
-            f"People ({trials.person.name}): {len(counts):,}, with {counts.min():,} to {counts.max():,} trials each",
-            f"Responses: {listing(f'{name} {n:,}' for name, n in zip(trials.accumulators, chosen, strict=True))}",
-            f"Times: {trials.rt.min():.3f} to {trials.rt.max():.3f} s, median {np.median(trials.rt):.3f} s",
-            *([f"Time-outs: {late:,}, at {deadlines.min():g} to {deadlines.max():g} s"] if late else []),
-            *([self.series.audit()] if self.series else []),
-            *(f"Predictor {name}: {coding}" for name, coding in self.coding.items()),
-        ]
 
     @property
     def groupings(self) -> dict[str, str]:
@@ -196,7 +211,7 @@ class RaceModel:
         """Medians, which the engines replace by sweeps before they use them."""
         shares = np.full(self.halves.odd.filled.shape, np.log(0.5), self._dtype)
         contaminated = np.zeros(shares.shape, bool) if self.options.contaminants else None
-        return Latents([shares] * count_shares(self._observed, len(self.trials.accumulators)), contaminated)
+        return Latents([shares] * count_shares(self._with_time_outs, len(self.trials.accumulators)), contaminated)
 
     @property
     def model(self) -> Model:

@@ -33,6 +33,8 @@ def _bounds(observed: Observed, race: TrialParameters, contaminated: Array | Non
     z = [score for score, _, _ in accumulators]
     tails = [log_survival(score) for score in losers(z, observed.response)]
     tails.append(jnp.zeros_like(z[0]) if observed.timed_out is None else observed.timed_out * log_survival(z[0]))
+    if (offered := observed.available) is not None:  # an option that was not offered may finish at any time
+        tails = [x * races for x, races in zip(tails, [*losers(offered, observed.response), offered[0]], strict=True)]
     return seen & (observed.response >= 0), winners(z, observed.response), [jnp.where(seen, x, 0) for x in tails]
 
 

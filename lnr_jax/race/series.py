@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float, Int
 from scipy.linalg.lapack import dtbtrs
 
 from lnr_jax.data.expressions import evaluate
+from lnr_jax.data.labels import Factor
 from lnr_jax.data.options import Data
 from lnr_jax.data.syntax import parse
-from lnr_jax.data.table import Factor, Table
+from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame
 
@@ -48,7 +49,7 @@ class Series:
 
 def _trials_before(table: Table, options: Data, person: Factor) -> Float[np.ndarray, " trials"]:
     """How far each row is into its series. Rows that were left out count: their trials took place."""
-    frames = [frame.loc[:, ~frame.columns.duplicated()] for frame in (table.frame, *table.dropped)]
+    frames = [frame.loc[:, ~frame.columns.duplicated()] for frame in (table.frame, *table.dropped.values())]
     whole = replace(table, frame=pd.concat(frames))
     for name, expression in options.derive.items():
         with suppress(InputError):  # a row may have been left out for lacking what this needs

@@ -2,39 +2,62 @@
 
 from typing import Any
 
+import numpy as np
+
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.errors import listing
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
+from lnr_jax.race.audit import audit_trials
 from lnr_jax.race.autocorrelation import check_autocorrelation
-from lnr_jax.race.model import RaceModel
+from lnr_jax.race.model import RaceModel, refuse_sweep
 from lnr_jax.race.options import Race
 from lnr_jax.race.sweep import with_sweep
+from lnr_jax.regression.evidence import undetermined
+from lnr_jax.regression.linear import Linear
 from lnr_jax.results.findings import Findings
 
 
 class Study:
     def __init__(self, table: Table, data: Data, model: Race, inference: Inference) -> None:
+        if inference.method == "gibbs":
+            refuse_sweep(data, "gibbs", ("inference", "method"))
         self._race = race = RaceModel(table, data, model, inference.precision)
         self._model, self._inference = with_sweep(race, conjugate=inference.method == "gibbs"), inference
-        self.options, self.audit = race.options, race.audit
+        self.options = race.options
+        self._facts, self._doubts = audit_trials(table, data, race.trials)
         self.data = data.model_copy(
             update={"person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
         )
 
+    def audit(self) -> list[str]:
+        series, coding = self._race.series, self._race.coding
+        return [
+            *self._facts,
+            *([series.audit()] if series else []),
+            *(f"Predictor {name}: {how}" for name, how in coding.items()),
+            *(f"Warning: {doubt}" for doubt in self._doubts),
+        ]
+
+    def _resting_on_priors(self) -> list[str]:
+        """An accumulator that never wins is known only to be slow enough."""
+        mu, choice = self._race.predictors["mu"], self._race.trials.choice
+        assert isinstance(mu, Linear)
+        return undetermined(mu, choice[choice >= 0], np.flatnonzero(choice >= 0))
+
     def run(self, progress: Progress) -> Findings:
         race, model = self._race, self._model
-        record: dict[str, Any] = {"formulas": race.formulas, "priors": race.priors}
+        record: dict[str, Any] = {"formulas": race.formulas, "priors": race.priors, "warnings": self._doubts}
         if model.sweep is not None and self._inference.method == "gibbs":
             record["conjugate"] = model.sweep.draws
             progress.say(f"Conjugate steps: {listing(model.sweep.draws) or 'none'}")
         outcome = run_engine(model, self._inference, progress)
-        if race.series and race.trials.deadline is None:
-            progress.say(
-                "The autocorrelation is not checked, since that needs the deadlines of the answered trials too."
-            )
+        with progress.phase("diagnostics"):
+            record["rest_on_priors"] = self._resting_on_priors()
+        if race.series and (race.trials.deadline is None or race.trials.nogo is not None):
+            progress.say("The autocorrelation is not checked, since that needs a time or a deadline on every trial.")
         elif race.series:
             with progress.phase("predictive"):
                 record["autocorrelation"] = check_autocorrelation(race, outcome.sites, self._inference.seed)

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.design import Covariate, Variables
 from lnr_jax.data.formula import Atom, parse_formula
+from lnr_jax.data.labels import Factor, option_label, quoted
 from lnr_jax.data.options import SECONDS, Data
-from lnr_jax.data.table import Factor, Table, option_label, quoted
+from lnr_jax.data.sources import PERSON_HEADERS
+from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
-from lnr_jax.race.deadlines import check_deadlines, read_deadlines, reads_rt, timed_out
+from lnr_jax.race.deadlines import check_deadlines, read_deadlines, reads_rt, unanswered
 from lnr_jax.race.options import Race
+from lnr_jax.race.responses import nogo_position, positions, read_answers, read_available, stimulus_column
+from lnr_jax.race.window import Window, read_window, trim
 
-MAX_ACCUMULATORS = 32
 _PLAUSIBLE_MEDIAN = (0.03, 150.0)  # seconds
-_RARE = 0.01
-_NO_RESPONSE = ("na", "nan", "n/a", "none", "null", "timeout", "miss")
-_PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
+_MAX_RATIO, _MIN_TRIALS = 100, 5  # of a person's median time to everyone's, given so many trials
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,24 @@ class Trials:
     person: Factor
     stimulus: str | None  # the column
     deadline: Float[np.ndarray, " trials"] | None  # seconds, or inf; None if it is known only for the time-outs
+    nogo: int | None  # the accumulator that wins unseen; a withheld response is then stored as a time-out
+    available: Bool[np.ndarray, "options trials"] | None
+    window: Window | None
+
+    @property
+    def choice(self) -> Int[np.ndarray, " trials"]:
+        """The response, counting a withheld one as the no-go option."""
+        return self.response if self.nogo is None else np.where(self.response < 0, self.nogo, self.response)
+
+    @property
+    def offered(self) -> Int[np.ndarray, " trials"]:
+        """The number of options."""
+        return np.full(len(self.rt), len(self.accumulators)) if self.available is None else self.available.sum(0)
+
+    @property
+    def timed(self) -> Float[np.ndarray, " trials"]:
+        """`rt`, with NaN for a withheld response, whose deadline says nothing of how long the race takes."""
+        return self.rt if self.nogo is None else np.where(self.response < 0, np.nan, self.rt)
 
 
 @dataclass
@@ -67,19 +86,6 @@ class RaceVariables(Variables):
         return Covariate(name, same.astype(float))
 
 
-def positions(table: Table, column: str, accumulators: list[str]) -> Int[np.ndarray, " trials"]:
-    """The accumulator that each row names, or -1."""
-    codes, labels = table.texts(column, option_label)
-    return pd.Index(accumulators).get_indexer(labels)[codes]
-
-
-def stimulus_column(table: Table, options: Data) -> str | None:
-    if options.stimulus is False:
-        return None
-    with blame("data", "stimulus"):
-        return str(table.column(options.stimulus).name) if options.stimulus else table.find("stimulus")
-
-
 def read_person(table: Table, options: Data, model: Race) -> Factor:
     name = options.person or table.find("person")
     if name is None:
@@ -88,7 +94,7 @@ def read_person(table: Table, options: Data, model: Race) -> Factor:
             with blame("model", key):
                 groups = parse_formula(getattr(model, key) or "1").groups
             groupings |= {group.by[0].text for group in groups if len(group.by) == 1}
-        rivals = {header for name in _PERSON_HEADERS if (header := table.find(name))}
+        rivals = {header for name in PERSON_HEADERS if (header := table.find(name))}
         if len(groupings) != 1 or groupings == {"person"} or (rivals and table.find(*groupings) not in rivals):
             raise InputError(
                 "name the column that says whose trial a row is. "
@@ -101,16 +107,19 @@ def read_person(table: Table, options: Data, model: Race) -> Factor:
         return table.factor(name)
 
 
-def _times(table: Table, options: Data) -> Float[np.ndarray, " trials"]:
+def _times(table: Table, options: Data, late: Bool[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
+    """In seconds; NaN on the `late` rows."""
     with blame("data", "rt"):
-        table.refuse(
-            options.rt, ~np.isfinite(given := table.numbers_or_nan(options.rt)), "is not a finite number",
-            f"Set data.decimal if it uses another decimal mark. Give 'not finite({quoted(options.rt)})' as "
-            "data.timeout if such trials ran out of time, and otherwise add it to data.exclude.",
-        )  # fmt: skip
+        given = np.where(late, np.nan, table.numbers_or_nan(options.rt))
+        remedy = (
+            f"Give 'not finite({quoted(options.rt)})' as data.timeout if such trials ran out of time, and otherwise "
+            "add it to data.exclude."
+        )
+        remedy += " If the row only describes the columns, set data.first_row." * bool(np.isnan(given[0]) > late[0])
+        table.refuse(options.rt, ~late & ~np.isfinite(given), "is not a finite number", remedy)
         remedy = f"Add '{quoted(options.rt)} <= 0' to data.exclude."
         table.refuse(options.rt, given <= 0, "is not a possible response time", remedy)
-    median, (low, high) = np.median(given), _PLAUSIBLE_MEDIAN
+    median, (low, high) = np.nanmedian(given), _PLAUSIBLE_MEDIAN
     if options.time_unit != "min" and not low <= median * SECONDS[options.time_unit] <= high:
         likely = "ms (milliseconds)" if median > high and options.time_unit == "s" else "s (seconds)"
         raise InputError(
@@ -121,75 +130,49 @@ def _times(table: Table, options: Data) -> Float[np.ndarray, " trials"]:
     return (given * SECONDS[options.time_unit]).round(9)
 
 
-def _declared(options: Data) -> list[str] | None:
-    labels = None if options.accumulators is None else [option_label(text) for text in options.accumulators]
-    if labels is not None and (not labels or len(set(labels)) < len(labels)):
-        raise InputError("list each option once.", ("data", "accumulators"))
-    return labels
-
-
-def _choices(table: Table, options: Data, stimulus: str | None) -> tuple[list[str], Int[np.ndarray, " trials"]]:
-    column, declared = options.response, _declared(options)
-    response = table.factor(column, option_label)
-    accumulators = declared or response.levels
-    if declared is None:
-        keys = set(table.texts(stimulus, option_label)[1]) if stimulus else set()
-        rare = np.bincount(response.codes) < _RARE * len(table)
-        stray = np.array([x not in keys for x in accumulators]) if len(keys) > 1 and keys <= set(accumulators) else rare
-        stray = (stray & (len(accumulators) > 2)) | [x.lower() in _NO_RESPONSE and x not in keys for x in accumulators]
-        if stray.any():
-            first = accumulators[response.codes[stray[response.codes]][0]]
-            remedy = f'Add "{quoted(column)} == {first!r}" to data.exclude, or list every option in data.accumulators.'
-            remedy += " If these are time-outs, give that condition as data.timeout."
-            table.refuse(column, stray[response.codes], "does not look like one of the options", remedy)
-    chosen = positions(table, column, accumulators)
-    remedy = f"Those are {listing(accumulators)}. Add it there, or leave such rows out with data.exclude."
-    table.refuse(column, chosen < 0, "is not in data.accumulators", remedy)
-    return accumulators, chosen
-
-
-def _from_accuracy(table: Table, options: Data, stimulus: str | None) -> tuple[list[str], Int[np.ndarray, " trials"]]:
-    column = options.accuracy or ""
-    correct = table.numbers(column)
-    table.refuse(column, ~np.isin(correct, (0, 1)), "is neither 1 nor 0", "Recode it, or exclude such rows.")
-    error = (correct == 0).astype(int)
-    if stimulus is None:
-        if options.accumulators:
-            raise InputError("accuracy says which of data.accumulators was chosen only together with data.stimulus.")
-        return ["correct", "error"], error
-    accumulators = _declared(options) or table.factor(stimulus, option_label).levels
-    key = positions(table, stimulus, accumulators)
-    if len(accumulators) != 2 or (key < 0).any():
-        raise InputError(
-            f"accuracy gives the response only with two options, but column {stimulus!r} holds "
-            f"{listing(table.texts(stimulus)[1], 5)}. Give data.response, or set data.stimulus to another "
-            "column or to false."
-        )
-    return accumulators, key ^ error
-
-
-def _answers(table: Table, options: Data, stimulus: str | None) -> tuple[list[str], Int[np.ndarray, " trials"]]:
-    with blame("data", "accuracy" if options.accuracy else "response"):
-        accumulators, response = (_from_accuracy if options.accuracy else _choices)(table, options, stimulus)
-        if len(accumulators) > MAX_ACCUMULATORS:
-            raise InputError(f"there are {len(accumulators)} response options; the limit is {MAX_ACCUMULATORS}.")
-    return accumulators, response
+def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " trials"], person: Factor) -> None:
+    """`rt` is NaN where there was no response."""
+    by_person = pd.Series(rt).groupby(person.codes)
+    ratio = (by_person.median() / np.nanmedian(rt)).where(by_person.count() >= _MIN_TRIALS).to_numpy()
+    odd = (ratio > _MAX_RATIO) | (ratio < 1 / _MAX_RATIO)
+    problem = f"belongs to a person whose times differ from the others' by a factor of over {_MAX_RATIO}"
+    table.refuse(options.rt, odd[person.codes], problem, "Give all times in one unit, or exclude such people.")
 
 
 def read_trials(table: Table, options: Data, model: Race, *, observed: bool = True) -> Trials:
-    """Unless the times are `observed`, they are placeholders, and deadlines are not checked against them."""
-    late = timed_out(table, options)
-    answered = replace(table, frame=table.frame[~late])
-    rt, response = np.empty(len(table)), np.full(len(table), -1)
-    rt[~late] = _times(answered, options)
+    """Rows outside the window leave the table. Unless the times are `observed`, they are placeholders."""
+    late = unanswered(table, options)
+    late = late[trim(table, options, late)] if observed else late
+    rt = _times(table, options, late)
     person, stimulus = read_person(table, options, model), stimulus_column(table, options)
-    accumulators, response[~late] = _answers(answered, options, stimulus)
-    deadline = read_deadlines(table, options, late)
-    if observed and options.timeout:
-        check_deadlines(deadline, late, rt[~late])
+    accumulators, response = read_answers(table, options, stimulus, late)
+    nogo, deadline = nogo_position(table, options, accumulators), read_deadlines(table, options, late)
+    available = read_available(table, options, accumulators, nogo)
+    window = read_window(table, options) if observed else None
     known = not np.isnan(deadline).any() and not reads_rt(options.deadline, table, options)
+    if window and not known:
+        raise InputError("with data.window, every trial needs its deadline, answered or not.", ("data", "deadline"))
+    if observed:
+        _refuse_mixed_units(table, options, rt, person)
+        check_deadlines(deadline, late, rt[~late])
+    if observed and available is not None:
+        absent = ~late & ~available[response, np.arange(len(table))]
+        remedy = "Correct data.available, or exclude such rows."
+        table.refuse(options.accuracy or options.response, absent, "is an option that was not offered", remedy)
     rt[late] = deadline[late]
-    return Trials(rt, response, accumulators, person, stimulus, deadline if known else None)
+    return Trials(rt, response, accumulators, person, stimulus, deadline if known else None, nogo, available, window)
+
+
+def _per_option(table: Table, columns: dict[str, str], trials: Trials) -> Float[np.ndarray, "options trials"]:
+    """An option that was not offered needs no value, and gets a typical one."""
+    by_option = {table.fold(option_label(option)): column for option, column in columns.items()}
+    if set(by_option) != set(names := [*map(table.fold, trials.accumulators)]):
+        raise InputError(f"give one column for each of the options {listing(trials.accumulators)}.")
+    values = np.full((len(names), len(table)), np.nan)
+    for i, name in enumerate(names):
+        offered = np.s_[:] if trials.available is None else trials.available[i]
+        values[i, offered] = replace(table, frame=table.frame[offered]).numbers(by_option[name])
+    return np.where(np.isnan(values), np.nanquantile(values, 0.5, method="lower"), values)
 
 
 def race_variables(table: Table, trials: Trials, options: Data, model: Race) -> RaceVariables:
@@ -198,15 +181,14 @@ def race_variables(table: Table, trials: Trials, options: Data, model: Race) -> 
     if options.accuracy and trials.stimulus is None:
         special["match"] = Covariate("match", (index == 0).astype(float))
     for name, columns in options.per_option.items():
-        by_option = {option_label(option): column for option, column in columns.items()}
         with blame("data", "per_option", name):
-            if set(by_option) != set(names):
-                raise InputError(f"give one column for each of the options {listing(names)}.")
-            special[name] = Covariate(name, np.stack([table.numbers(by_option[option]) for option in names]))
+            special[name] = Covariate(name, _per_option(table, columns, trials))
     for key, listed in ((("data", "factors"), options.factors), (("model", "contrasts"), model.contrasts)):
         for name in listed:
             with blame(*key):
                 if name not in special:
                     table.column(name)
     factors = [*options.factors, options.response, *filter(None, [trials.stimulus])]
-    return RaceVariables(table, trials.person, factors, model.contrasts, special, accumulators=names, options=options)
+    return RaceVariables(
+        table, trials.person, factors, model.contrasts, special, trials.available, accumulators=names, options=options
+    )

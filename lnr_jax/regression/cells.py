@@ -7,15 +7,16 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Array, Float
 
-from lnr_jax.data.design import Axis, Term
+from lnr_jax.data.design import Axis, Present, Term, idle_columns
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.regression.parameter import PERSON, Parameter, labelled
 from lnr_jax.regression.priors import Prior, PriorBook
 
 
 class Cells:
-    def __init__(self, parameter: Parameter, term: Term, person: Axis, book: PriorBook) -> None:
+    def __init__(self, parameter: Parameter, term: Term, person: Axis, book: PriorBook, present: Present) -> None:
         self._name, self._term, self.slots = parameter.name, term, term.slots
+        self._idle = idle_columns(term.slots, term.size, present).reshape(term.shape)
         self._person_axis = term.axes.index(person) if person in term.axes else None
         self.person_site = None if self._person_axis is None else parameter.name
         self.groupings = [person.dim] if self.person_site else []
@@ -42,4 +43,5 @@ class Cells:
         return combined
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
-        return {self._name: labelled(draws[self._name], self._term.axes, per_unit=bool(self.person_site))}
+        values = np.where(self._idle, np.nan, draws[self._name])
+        return {self._name: labelled(values, self._term.axes, per_unit=bool(self.person_site))}

@@ -13,7 +13,7 @@ from numpyro import distributions as dist
 
 from lnr_jax.data import formula
 from lnr_jax.data.design import Axis, Slot, Term, Variables, stack
-from lnr_jax.data.table import Factor
+from lnr_jax.data.labels import Factor
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import MAX_COLUMNS
@@ -142,9 +142,13 @@ class GroupEffects:
         pieces = values.__array_namespace__().split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
         return list(zip(self.names, self.terms, pieces, strict=True))
 
+    def by_level(self, effects: Float[np.ndarray, "chain draw seats columns"]) -> dict[str, xr.DataArray]:
+        by_term = self.by_term(effects[:, :, self._seats])
+        return {name: labelled(x, [self.axis, *term.axes], per_unit=True) for name, term, x in by_term}
+
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
-        by_term = self.by_term(self.deviations(draws)[:, :, self._seats])
-        variables = {f"sd_{name}": labelled(draws[f"sd_{name}"], term.axes) for name, term, _ in by_term}
+        named = zip(self.names, self.terms, strict=True)
+        variables = {f"sd_{name}": labelled(draws[f"sd_{name}"], term.axes) for name, term in named}
         if self.correlation:
             columns = [f"{t.name}={x.replace(', ', ':')}" if x else t.name for t in self.terms for x in t.labels]
             first, second = np.triu_indices(self.columns, 1)
@@ -152,4 +156,4 @@ class GroupEffects:
             root = draws[self.correlation]
             axis = Axis(f"pair_{self.site}", pairs, pairs)
             variables[self.correlation] = labelled((root @ root.mT)[..., first, second], [axis])
-        return variables | {name: labelled(x, [self.axis, *term.axes], per_unit=True) for name, term, x in by_term}
+        return variables | self.by_level(self.deviations(draws))

@@ -2,23 +2,37 @@
 
 import math
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import xarray as xr
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from lnr_jax.data.design import Axis, Covariate, Slot, Term, Variables, as_matrix, refuse_aliased, row_shape, stack
+from lnr_jax.data.design import (
+    Axis,
+    Covariate,
+    Present,
+    Slot,
+    Term,
+    Variables,
+    as_matrix,
+    idle_columns,
+    refuse_aliased,
+    reserve,
+    row_shape,
+    stack,
+)
 from lnr_jax.data.formula import parse_formula
-from lnr_jax.data.table import Factor
+from lnr_jax.data.labels import Factor
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.outcome import MANY
+from lnr_jax.inference.summary import row_names
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.groups import GroupEffects
@@ -35,10 +49,11 @@ def build_predictor(parameter: Parameter, text: str, variables: Variables, book:
     if not fixed and not formula.groups:
         raise InputError("the formula has no terms.")
     if fixed:
-        refuse_aliased(fixed)
+        refuse_aliased(fixed, variables.present)
     if parameter.cell_prior and not formula.groups and len(fixed) == 1 and _is_baseline(fixed[0]):
-        return Cells(parameter, fixed[0], Axis.of(variables.person), book)
-    return Linear(parameter, fixed, [GroupEffects(parameter, group, variables, book) for group in formula.groups], book)
+        return Cells(parameter, fixed[0], Axis.of(variables.person), book, variables.present)
+    groups = [GroupEffects(parameter, group, variables, book) for group in formula.groups]
+    return Linear(parameter, fixed, groups, book, variables.present)
 
 
 def _is_baseline(term: Term) -> bool:
@@ -49,7 +64,9 @@ def _is_baseline(term: Term) -> bool:
 
 
 class Linear:
-    def __init__(self, parameter: Parameter, fixed: list[Term], groups: list[GroupEffects], book: PriorBook) -> None:
+    def __init__(
+        self, parameter: Parameter, fixed: list[Term], groups: list[GroupEffects], book: PriorBook, present: Present
+    ) -> None:
         self._parameter, self.groups = parameter, groups
         self.fixed = {f"{parameter.link.prefix}{parameter.name}_{term.name}": term for term in fixed}
         names = [name for group in groups for name in group.names]
@@ -68,6 +85,8 @@ class Linear:
             self.constants |= group.constants
             self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
         self.columns = int(self._edges[-1])
+        reserve(len(self.slots), self.slots)
+        self.idle = idle_columns(self.slots, self.columns, present)
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
         self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]
@@ -122,7 +141,21 @@ class Linear:
     def natural(self, combined: Array) -> Array:
         return self._parameter.link.traced_inverse(combined)
 
+    def names(self, marked: Bool[np.ndarray, " columns"]) -> list[str]:
+        """Of the marked coefficients, as a summary has them."""
+        pieces = self.split(marked)
+        found = [labelled(pieces[name][None, None], term.axes).rename(name) for name, term in self.fixed.items()]
+        for group in self.groups:
+            by_level = group.by_level(pieces[group.site].reshape(1, 1, -1, group.columns))
+            found += [x.rename(name) for name, x in by_level.items()]
+        return [name for x in found for name in compress(row_names(x), x.values.ravel())]
+
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+        if self.idle.any():  # they are only their priors' draws
+            draws = draws | {
+                name: np.where(idle.reshape(draws[name].shape[2:]), np.nan, draws[name])
+                for name, idle in self.split(self.idle).items()
+            }
         variables = self._natural_scale(draws) if self._parameter.link is not IDENTITY else {}
         variables |= {name: labelled(draws[name], term.axes) for name, term in self.fixed.items()}
         for group in self.groups:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
 
+from lnr_jax.errors import listing
+
 _FALSE_ALARM = 0.05  # over all lags
 
 
@@ -42,6 +44,7 @@ def verdict(run: dict[str, Any]) -> str:
 
 def notes(run: dict[str, Any]) -> list[str]:
     makers = (
+        _prior_note,
         _likelihood_note,
         _boundary_note,
         _dic_note,
@@ -52,6 +55,15 @@ def notes(run: dict[str, Any]) -> list[str]:
         _choice_note,
     )
     return [*run.get("warnings", []), *(note for make in makers if (note := make(run)))]
+
+
+def _prior_note(run: dict[str, Any]) -> str:
+    if not (names := run.get("rest_on_priors")):
+        return ""
+    return (
+        "These estimates rest on the prior, or on the rest of their group, since an accumulator that they describe "
+        f"never won, as when a person makes no errors: {listing(names)}. run.json lists them as rest_on_priors."
+    )
 
 
 def _likelihood_note(run: dict[str, Any]) -> str:

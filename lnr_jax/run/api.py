@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
-from lnr_jax.data.table import Table, open_table
+from lnr_jax.data.sources import Source, open_table
+from lnr_jax.data.table import Table
 from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -21,8 +22,6 @@ from lnr_jax.results.findings import Findings, make_fit
 from lnr_jax.results.fit import Fit
 from lnr_jax.results.storage import load
 from lnr_jax.run.config import Config, ConfigFile, Family
-
-Source: TypeAlias = pd.DataFrame | Path | str
 
 
 class Study(Protocol):

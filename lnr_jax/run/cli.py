@@ -18,7 +18,19 @@ from lnr_jax.results.folder import check_destination
 from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
 
 BAD_INPUT, NOT_CONVERGED = 2, 3
-TEMPLATES = ("race", "race-irt", "race-lexical", "race-lexical-ar", "ltrm", "mc-ltrm", "stm", "grm", "stm-bayes")
+TEMPLATES = (
+    "race",
+    "race-test",
+    "race-go-nogo",
+    "race-irt",
+    "race-lexical",
+    "race-lexical-ar",
+    "ltrm",
+    "mc-ltrm",
+    "stm",
+    "grm",
+    "stm-bayes",
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -73,7 +85,9 @@ def main(
 @app.command()
 def fit(
     config: ConfigPath,
-    data: Annotated[Path | None, typer.Option(help="A data file to use instead of the config's.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A data file, or a quoted pattern, instead of the config's.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The folder for results.", show_default="CONFIG-fit")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Replaces inference.seed.")] = None,
     settings: Settings = None,
@@ -106,7 +120,9 @@ def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: in
     with file.locating_errors():
         rows, truth = simulate_config(file.config.model, design, data=options, seed=seed)
     out.parent.mkdir(parents=True, exist_ok=True)
-    rows.to_csv(out, index=False, sep=options.separator, decimal=options.decimal, encoding=options.encoding)
+    rows.to_csv(
+        out, index=False, sep=options.separator or ",", decimal=options.decimal or ".", encoding=options.encoding
+    )
     write_csv(truth.to_frame(), _truth_path(out))
     typer.echo(f"Wrote {len(rows):,} rows to {out}, and the true values to {_truth_path(out)}")
 

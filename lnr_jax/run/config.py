@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError, field_validator, model_validator
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from lnr_jax.consensus.options import Consensus
@@ -16,6 +17,8 @@ from lnr_jax.inference.options import Inference
 from lnr_jax.options import Options
 from lnr_jax.race.options import Race
 from lnr_jax.thresholds.options import Thresholds
+
+MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH = 500_000, 50_000, 20
 
 Family: TypeAlias = Race | Consensus | Thresholds
 FAMILIES: dict[str, type[Family]] = {"race": Race, "consensus": Consensus, "thresholds": Thresholds}
@@ -50,10 +53,38 @@ class Config(Options):
         return self
 
 
+def _refuse_excess(text: str, source: str) -> None:
+    """From the parser's events, so that nothing deep, tagged or multiplied by aliases is ever built."""
+    values, open_at, sizes = 0, [], dict[str | None, int]()
+    for event in YAML().parse(text):
+        place = f"{source}, line {event.start_mark.line + 1}"
+        if getattr(event, "tag", None):
+            raise InputError(f"{place}: a config takes no tags. Put text that begins with ! between quotes.")
+        if isinstance(event, events.AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, events.NodeEvent):
+            values += 1
+        if isinstance(event, events.CollectionStartEvent):
+            open_at.append((event.anchor, values))
+            sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor has no end
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before = open_at.pop()
+            sizes[anchor] = values - before + 1
+        if len(open_at) > MAX_DEPTH:
+            raise InputError(f"{place}: this is nested deeper than the limit of {MAX_DEPTH} levels.")
+        if values > MAX_VALUES:
+            raise InputError(f"{place}: with its aliases written out, this has over {MAX_VALUES:,} values, the limit.")
+
+
 def _parse(text: str, source: str) -> Any:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{source} is longer than a config's limit of {MAX_CHARACTERS:,} characters. Is it the data?")
     try:
+        _refuse_excess(text, source)
         return YAML().load(text)
-    except YAMLError as error:
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
         raise InputError(f"{place}: this is not valid YAML: {getattr(error, 'problem', error)}.") from None
@@ -86,6 +117,8 @@ def _apply(document: dict, setting: str) -> Key:
     if not equals:
         raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
     *sections, last = key = name.strip().split(".")
+    if len(sections) > MAX_DEPTH:
+        raise InputError(f"--set: this is nested deeper than the limit of {MAX_DEPTH} levels.")
     for section in sections:
         if not isinstance(document.get(section), dict):
             document[section] = {}
@@ -107,10 +140,12 @@ class ConfigFile:
     def __init__(self, path: Path, settings: Sequence[str] = ()) -> None:
         self._path = path
         try:
-            text = path.read_text("utf-8-sig")
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_CHARACTERS + 1)
         except (OSError, UnicodeError) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
-        self._written, document = _parse(text, str(path)), _parse(text, str(path)) or {}
+        self._written = _parse(text, str(path))
+        document = deepcopy(self._written) or {}
         if not isinstance(document, dict):
             raise InputError(f"{path} is not a config. It should have the sections data, model and inference.")
         document = {name: section for name, section in document.items() if section is not None}

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.covariates import Design, PersonVariables, columns_of
+from lnr_jax.data.labels import Factor
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import item_names, matching, other_uses, read_ratings, refuse_unknown
-from lnr_jax.data.table import Factor, Table
+from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame, listing
 from lnr_jax.numerics.categories import MISSING

@@ -9,8 +9,8 @@ import xarray as xr
 from jaxtyping import Float
 
 from lnr_jax.data.options import Data
-from lnr_jax.data.ratings import item_names
-from lnr_jax.data.table import Table, label
+from lnr_jax.data.ratings import by_source_row, item_names
+from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.integration import Scores, score_people
 from lnr_jax.inference.options import Inference
@@ -58,20 +58,7 @@ def score_table(questionnaire: Questionnaire, scores: Scores) -> pd.DataFrame:
         for suffix, value in zip(("", " sd", " mode", " mode se"), values, strict=True):
             if name != "log_style":
                 columns[name + suffix] = np.where(questionnaire.answers > 0, value, np.nan)
-    columns["constant"] = ratings.constant.astype(int)
-    if ratings.long:
-        return pd.DataFrame(columns, pd.Index(ratings.people, name="person"))
-    people = [pd.Series(ratings.people, table.frame.index)]
-    for rows in table.dropped:
-        named = rows.get(ratings.person_column)
-        people.append(
-            pd.Series(table.row_numbers(rows), rows.index)
-            if named is None
-            else named.astype(object).fillna("").map(label)
-        )
-    labels = pd.concat(people).sort_index().loc[: table.last_filled_row()]
-    found = pd.DataFrame(columns, table.frame.index).reindex(labels.index).fillna({"answers": 0, "constant": 0})
-    return found.astype({"answers": int, "constant": int}).set_axis(pd.Index(labels.astype(str), name="person"))
+    return by_source_row(table, ratings, pd.DataFrame(columns)).fillna({"answers": 0}).astype({"answers": int})
 
 
 def scoring_record(questionnaire: Questionnaire, likelihood: Likelihood, parameters: Parameters) -> dict[str, Any]:

@@ -1,0 +1,45 @@
+"""Cells as labels."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Int
+
+TRUTH = {"true": "1", "false": "0"}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
+
+
+def label(value: object) -> str:
+    """A value as a label: 5, 5.0 and " 5.0" are all "5", and "007" stays as it is."""
+    text = unicodedata.normalize("NFC", str(value).strip())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def option_label(value: object) -> str:
+    """As `label`, and TRUE, True and true agree, since spreadsheets and YAML each rewrite them."""
+    text = label(value)
+    return text.lower() if text.lower() in TRUTH else text
+
+
+def natural_order(text: str) -> tuple[int, float, list[str | int], str]:
+    """A sort key that puts -1 before 2, and c2 before c10."""
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return 0, float(text), [], text
+    return 1, 0, [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,99})", text))], text
+
+
+def quoted(name: str) -> str:
+    """A column's name as it is written in a formula or an expression."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Codes into `levels`, whose order does not depend on the order of the rows."""
+
+    name: str
+    codes: Int[np.ndarray, "..."]
+    levels: list[str]
+    shown: list[str]  # the same labels in the order of the data, for results

@@ -1,0 +1,79 @@
+"""The one way in: a DataFrame, a file or a pattern of files, as a table."""
+
+import glob
+import hashlib
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from lnr_jax.data.formats import from_frame, read_file
+from lnr_jax.data.labels import natural_order
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table
+from lnr_jax.data.wide import stack_trials
+from lnr_jax.errors import InputError, blame
+
+Source: TypeAlias = pd.DataFrame | Path | str
+
+FILE = "file"  # the column that says which of a pattern's files a row is from
+PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
+
+
+def _leave_out_blank_rows(table: Table) -> None:
+    blank = np.ones(len(table), bool)
+    for _, column in table.frame.drop(columns=table.added).items():
+        if blank.any():
+            blank &= (column.isna() | (column == "")).to_numpy(bool, na_value=True)
+    if blank.any():
+        table.leave_out(blank, "blank row")
+
+
+def _read_pattern(pattern: Path, options: Data) -> Table:
+    """Only `*` is special, so that brackets in a folder's name stay as they are."""
+    names = sorted(glob.glob(glob.escape(str(pattern)).replace("[*]", "*")), key=natural_order)  # noqa: PTH207
+    if not names:
+        raise InputError(f"no file matches {pattern}.")
+    parts = [read_file(Path(name), options) for name in names]
+    spelling: dict[str, str] = {}
+    frames = []
+    for part in parts:
+        folded = part.frame.columns.str.casefold()
+        frame = part.frame.loc[:, ~folded.duplicated(keep=False)]  # a name given twice refers to no column
+        frames.append(frame.rename(columns=lambda name: spelling.setdefault(name.casefold(), name)))
+    digest = hashlib.sha256("".join(part.sha256 for part in parts).encode()).hexdigest()
+    table = Table.from_frame(pd.concat(frames), f"{pattern} ({len(parts):,} file{'s' * (len(parts) > 1)})", digest)
+    table.origins = [
+        part.origins[0]._replace(first=int(first), lacks=frozenset(spelling.values()) - set(frame))
+        for part, frame, first in zip(parts, frames, np.cumsum([1, *map(len, parts)]), strict=False)
+    ]
+    table.marks, table.value_labels = parts[0].marks, parts[0].value_labels
+    table.remarks = [remark for part in parts for remark in part.remarks]
+    table.remarks += [f"{part.source} has no rows" for part in parts if not len(part)]
+    if other := next((part for part in parts if part.value_labels != table.value_labels), None):
+        raise InputError(f"{other.source} labels its codes differently from {parts[0].source}. Make them agree.")
+    root, ending = Path(os.path.commonpath([Path(name).parent for name in names])), "".join(pattern.suffixes[-2:])
+    labels = [Path(name).relative_to(root).as_posix().removesuffix(ending.rpartition("*")[2]) for name in names]
+    is_person = options.person is None and not any(map(table.find, ("person", *PERSON_HEADERS)))
+    if not table.find(name := "person" if is_person else FILE):
+        table.frame[name], table.added = np.repeat(labels, [len(part) for part in parts]), [name]
+        table.remarks += ["Each file is one person, named after it"] * is_person
+    return table
+
+
+def open_table(source: Source, options: Data) -> Table:
+    if isinstance(source, pd.DataFrame):
+        table = from_frame(source, options)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        with blame(*(("data", "file") if source == options.file else ())):
+            table = (_read_pattern if "*" in str(path) and not path.exists() else read_file)(path, options)
+    else:
+        raise InputError(f"the data must be a pandas DataFrame or a path, not a {type(source).__name__}.")
+    table.marks = table.marks._replace(decimal=options.decimal, thousands=options.thousands)
+    table.letter_case = options.letter_case
+    _leave_out_blank_rows(table)
+    stack_trials(table, options)
+    return table

@@ -1,0 +1,67 @@
+"""A race's table with a row for each person, as one with a row for each trial; and a key of correct options."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from lnr_jax.data.labels import label
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table
+from lnr_jax.errors import InputError, blame, listing
+
+
+def _columns_by_item(table: Table, pattern: str) -> dict[str, str]:
+    if pattern.count("*") != 1:
+        raise InputError("write the columns' names with one * in place of the item, as in rt_*.")
+    expression = re.compile(re.escape(pattern).replace(r"\*", "(.+)"), re.I)
+    found = {label(hit[1]): name for name in table.frame if (hit := expression.fullmatch(name))}
+    if not found:
+        raise InputError(f"no column of {table.source} matches. They are: {listing(table.frame, 30)}.")
+    return found
+
+
+def _stack(table: Table, options: Data, item: str) -> None:
+    columns = {}
+    for name, pattern in options.wide.items():
+        with blame("data", "wide", name):
+            columns[name] = _columns_by_item(table, pattern)
+    # A loose pattern, such as q*, also matches the columns of a closer one, such as q*_time.
+    taken: set[str] = set()
+    for name in sorted(columns, key=lambda name: -len(options.wide[name])):
+        columns[name] = {key: header for key, header in columns[name].items() if header not in taken}
+        taken |= set(columns[name].values())
+    items = list(dict.fromkeys(key for found in columns.values() for key in found))
+    for name, found in columns.items():
+        if absent := [options.wide[name].replace("*", key) for key in items if key not in found]:
+            message = f"{table.source} has no column {listing(absent)}. Every item needs one of each kind."
+            raise InputError(message, ("data", "wide", name))
+    for name in (item, *columns):
+        if table.find(name) not in (None, *taken):
+            raise InputError(f"{table.source} already has a column {name!r}. Rename it.", ("data", "wide"))
+    stacked = {name: pd.concat([table.column(found[key]) for key in items]).array for name, found in columns.items()}
+    for name, found in columns.items():
+        first, *others = (table.value_labels.get(header, {}) for header in found.values())
+        table.value_labels[name] = first if all(other == first for other in others) else {}
+    rest = table.frame.drop(columns=list(taken))
+    if options.person is None and not table.find("person"):
+        rest["person"] = rest.index
+    table.frame = pd.concat([rest] * len(items)).assign(**stacked, **{item: np.repeat(items, len(rest))})
+    table.remarks.append(f"Each of {len(rest):,} rows is a person with {len(items):,} trials, one an {item}")
+
+
+def stack_trials(table: Table, options: Data) -> None:
+    """A table that has all the columns of `data.wide` is long already, as a simulated one is."""
+    if options.wide and not all(map(table.find, [*options.wide, options.item or "item"])):
+        _stack(table, options, options.item or "item")
+
+
+def add_key(table: Table, options: Data) -> None:
+    """`data.key` as the column of correct options."""
+    item, name = options.item or "item", options.stimulus or "stimulus"
+    with blame("data", "key"):
+        if table.find(name):
+            raise InputError(f"{table.source} has a column {name!r} too. Give data.stimulus a name that is free.")
+        places = table.positions(item, [label(key) for key in options.key], label)
+        table.refuse(item, places < 0, "has no key", "Add it, or leave its rows out with data.exclude.")
+    table.frame = table.frame.assign(**{name: np.array(list(options.key.values()))[places]})

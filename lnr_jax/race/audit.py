@@ -1,0 +1,120 @@
+"""What was read of a race's trials, and what looks wrong with them."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from lnr_jax.data.options import Data
+from lnr_jax.data.table import Table
+from lnr_jax.errors import listing
+from lnr_jax.race.deadlines import reads_rt
+from lnr_jax.race.responses import positions
+from lnr_jax.race.trials import Trials
+
+_PILE = 5  # trials within 1% of the longest time
+_EDGE, _EDGE_GAP = 20, 0.04  # the slowest so many trials span less than this share of the way from the median
+_ANTICIPATION, _MANY_ANTICIPATIONS = 0.2, 0.05  # seconds, and a share of a person's trials
+_ENOUGH = 30  # trials to judge a person, or errors to judge an item
+
+
+def _correct(table: Table, options: Data, trials: Trials) -> Bool[np.ndarray, " trials"] | None:
+    """None unless every trial has a correct option."""
+    if trials.stimulus is None:
+        return trials.response == 0 if options.accuracy else None
+    key = positions(table, trials.stimulus, trials.accumulators)
+    return None if (key < 0).any() or len(trials.accumulators) < 2 else trials.choice == key
+
+
+def _piled_up(rt: Float[np.ndarray, " answers"], group: Int[np.ndarray, " answers"]) -> Bool[np.ndarray, " groups"]:
+    """More times within 1% of a group's longest than in the 4% before."""
+    share = rt / pd.Series(rt).groupby(group).transform("max").to_numpy()
+    top, near = (np.bincount(group, share >= least) for least in (0.99, 0.95))
+    return (top >= _PILE) & (top > near - top)
+
+
+def _censoring(table: Table, options: Data, trials: Trials) -> dict[str, object]:
+    answered = trials.response >= 0
+    rt, people = trials.rt[answered], np.array(trials.person.levels)
+    piled = people[np.flatnonzero(_piled_up(rt, trials.person.codes[answered]))]
+    heaped = len(piled) or _piled_up(rt, np.zeros(len(rt), int))[0]
+    whose = f"of {len(piled):,} of the {len(people):,} people ({listing(piled, 5)})" if len(piled) else "of all"
+    middle, edge = np.partition(rt, ranks := [len(rt) // 2, max(len(rt) - _EDGE, 0)])[ranks]
+    declared = options.timeout or options.nogo or (options.window and options.window[1])
+    cut_off = len(rt) > 10 * _EDGE and rt.max() - edge < _EDGE_GAP * (rt.max() - middle)
+    by_time = [
+        condition
+        for condition in options.exclude
+        if reads_rt(condition, table, options) and (table.excluded(condition).numbers_or_nan(options.rt) > 0).any()
+    ]
+    return {
+        f"Times pile up at the longest time {whose}. If those trials ran out of time, the estimates are biased until "
+        "data.timeout and data.deadline say so.": heaped,
+        f"The times end abruptly at {rt.max():.4g} s. If slower trials were removed, the estimates are biased until "
+        "data.window says so.": cut_off and not (heaped or declared or by_time),
+        f"data.exclude removes trials by their time ({listing(by_time)}), which biases the estimates. Use "
+        "data.window, which the likelihood allows for.": by_time,
+    }
+
+
+def _odd_people(trials: Trials, correct: Bool[np.ndarray, " trials"] | None) -> dict[str, object]:
+    answered, people = trials.response >= 0, np.array(trials.person.levels)
+    rt, person = trials.rt[answered], trials.person.codes[answered]
+    counts, digests = np.bincount(person, minlength=len(people)), np.zeros(len(people), np.uint64)
+    np.bitwise_xor.at(digests, person, pd.util.hash_array(rt))  # a time that occurs twice cancels
+    repeated = (counts >= _ENOUGH) & ((digests == 0) | pd.Index(digests).duplicated(keep=False))
+    hasty = np.bincount(person, rt < _ANTICIPATION, len(people)) > np.maximum(_MANY_ANTICIPATIONS * counts, 2)
+    doubts: dict[str, object] = {
+        f"These people have every time twice, or another person's times: {listing(people[repeated])}. Check for "
+        "repeated rows or files.": repeated.any(),
+        f"These people answered over {_MANY_ANTICIPATIONS:.0%} of their trials within {_ANTICIPATION} s: "
+        f"{listing(people[hasty])}.": hasty.any() and np.median(rt) > 2 * _ANTICIPATION,
+    }
+    if correct is not None:
+        known, codes = trials.choice >= 0, trials.person.codes
+        total = np.bincount(codes, known)
+        above_chance = np.bincount(codes, known * (correct - 1 / trials.offered)) / np.maximum(total, 1)
+        guessing = (total >= _ENOUGH) & (above_chance < 0.05)
+        text = f"These people are near or below chance: {listing(people[guessing])}. Check their keys and coding."
+        doubts[text] = guessing.any() and (np.median(above_chance) > 0.15 or np.median(above_chance) < -0.15)
+    return doubts
+
+
+def _unchosen(table: Table, options: Data, trials: Trials, correct: np.ndarray | None) -> dict[str, object]:
+    column = table.find(options.item or "item")
+    if correct is None or column is None or options.available or len(trials.accumulators) < 3:
+        return {}
+    (codes, items), known = table.texts(column), trials.choice >= 0
+    chosen = np.zeros((len(items), len(trials.accumulators)), bool)
+    chosen[codes[known], trials.choice[known]] = True
+    lacking = np.flatnonzero(~chosen.all(1) & (np.bincount(codes, known & ~correct) >= 2 * _ENOUGH))
+    named = (f"{items[j]} ({listing(np.array(trials.accumulators)[~chosen[j]])})" for j in lacking)
+    return {
+        f"Nobody chose these options: {listing(named)}. If they were not offered, use data.available.": len(lacking)
+    }
+
+
+def audit_trials(table: Table, options: Data, trials: Trials) -> tuple[list[str], list[str]]:
+    """Facts, and doubts."""
+    counts, late, correct = np.bincount(trials.person.codes), trials.response < 0, _correct(table, options, trials)
+    rt, deadlines = trials.rt[~late], trials.rt[late]
+    chosen = np.bincount(trials.choice + 1, minlength=len(trials.accumulators) + 1)[1:]
+    facts = [
+        f"People ({trials.person.name}): {len(counts):,}, with {counts.min():,} to {counts.max():,} trials each",
+        f"Responses: {listing((f'{x} {n:,}' for x, n in zip(trials.accumulators, chosen, strict=True)), len(chosen))}",
+        f"Times{f' (read in {options.time_unit})' * (options.time_unit != 's')}: {rt.min():.3f} to {rt.max():.3f} s, "
+        f"median {np.median(rt):.3f} s",
+    ]
+    if late.any():
+        title = "Time-outs" if trials.nogo is None else "Withheld"
+        facts.append(f"{title}: {late.sum():,}, with deadlines of {deadlines.min():g} to {deadlines.max():g} s")
+    if trials.window is not None:
+        facts.append(f"Window: {trials.window.low.min():g} to {trials.window.high.max():g} s")
+    if trials.available is not None:
+        facts.append(f"Options on a trial: {trials.offered.min()} to {trials.offered.max()}")
+    if correct is not None:
+        flawless = np.bincount(trials.person.codes, (trials.choice >= 0) & ~correct) == 0
+        facts.append(f"Correct: {correct[trials.choice >= 0].mean():.1%} of the responses")
+        facts += [f"People with no errors: {listing(np.array(trials.person.levels)[flawless])}"] * bool(flawless.any())
+    doubts = _censoring(table, options, trials) | _odd_people(trials, correct)
+    doubts |= _unchosen(table, options, trials, correct)
+    return facts, [text for text, applies in doubts.items() if applies]
