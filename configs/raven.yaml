@@ -11,4 +11,4 @@ data:
 
 model:
   family: race
-  mu: 0 + stimulus:accumulator + (1 + match | person)
+  mu: 0 + stimulus + stimulus:match + (1 | stimulus:accumulator) + (1 + match | person)

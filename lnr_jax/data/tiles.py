@@ -1,12 +1,12 @@
 """Trials that share their coefficients, packed side by side.
 
 A tile is a column of `width` trials. Coefficients are gathered once a tile and broadcast down it, so the
-hot path neither gathers nor scatters per trial unless every trial is a cell of its own.
+hot path gathers and scatters per trial only for crossed effects, such as those of items that a person meets once.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +20,7 @@ from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
 _CACHED_TRIALS = 3000  # the temporaries of about this many trials stay in a core's cache
+_FEW_TRIALS = 3  # an effect with fewer trials a person and level is crossed, and does not split cells
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
 _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficients
 
@@ -38,6 +39,10 @@ def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
             size = len(values)
         combined, size = combined * count + ranks, size * count
     return pd.factorize(combined, sort=True)[0]
+
+
+def _varying_rows(array: np.ndarray) -> list[np.ndarray]:
+    return list(np.atleast_2d(array)) if array.shape[-1] > 1 else []
 
 
 ByOption = list[Float[Values, "*rows tiles"]]  # apart, since XLA does not vectorise a stacked gradient
@@ -63,7 +68,7 @@ class Gathered(NamedTuple):
 class PackedDesign(NamedTuple):
     column: Int[Values, "slots options tiles"]
     value: Float[Values, "slots options tiles"]
-    slope_columns: list[Int[Values, "options tiles"]]
+    slope_columns: list[Int[Values, "options *width tiles"]]  # with a width for crossed effects
     covariates: list[ByOption]
 
     def gather(self, coefficients: Float[Array, " columns"]) -> Gathered:
@@ -76,36 +81,45 @@ class PackedDesign(NamedTuple):
         return Gathered(list(jnp.unstack(constant)), [list(jnp.unstack(take(column))) for column in self.slope_columns])
 
 
-def sum_down(terms: Callable[[Any, Any], Array], by_tile: Any, by_trial: Any, rows: int) -> Float[Array, " tiles"]:
-    """Each tile's sum of `terms(by_tile, by_trial)`, taking `rows` rows of trials at a time.
+def sum_down(terms: Callable[[Any, Any], Array], gathered: Any, by_trial: Any, rows: int) -> Float[Array, " tiles"]:
+    """Each tile's sum of `terms(gathered, by_trial)`, taking `rows` rows of trials at a time.
 
-    The gradient is added up in the same pass, so nothing as large as the data is ever written to memory.
+    The gradient is added up in the same pass, so only crossed effects write anything as large as the data to memory.
     """
     tiles = max(leaf.shape[-1] for leaf in jax.tree.leaves(by_trial))
-    batches = jax.tree.map(lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), by_trial)
+    leaves, structure = jax.tree.flatten(gathered)
+    by_tile, crossed = ({i: x for i, x in enumerate(leaves) if x.ndim == rank} for rank in (1, 2))
+    crossed, batches = jax.tree.map(lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), (crossed, by_trial))
 
-    def total(function: Callable, by_tile: Any, batches: Any) -> Any:
-        spread = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, tiles)), by_tile)
-        traced = jax.jit(function)
-        first = jax.eval_shape(traced, spread, jax.tree.map(lambda leaf: leaf[0], batches))
-        zeros = jax.tree.map(jnp.zeros_like, first)
-        sums, _ = jax.lax.scan(
-            lambda sums, batch: (jax.tree.map(jnp.add, sums, traced(spread, batch)), None), zeros, batches
-        )
-        return jax.tree.map(lambda leaf: leaf.sum(0), sums)
+    def plain(spread: dict, crossed: dict, batch: Any) -> tuple[Array, None]:
+        return terms(structure.unflatten([leaf for _, leaf in sorted((spread | crossed).items())]), batch), None
 
-    def with_slopes(spread: Any, batch: Any) -> tuple[Array, Any]:
-        value, pull_back = jax.vjp(lambda spread: terms(spread, batch), spread)
-        return value, pull_back(jnp.ones_like(value))[0]
+    def with_slopes(spread: dict, crossed: dict, batch: Any) -> tuple[tuple[Array, dict], dict]:
+        value, pull_back = jax.vjp(lambda *both: plain(both[0], both[1], batch)[0], spread, crossed)
+        spread, crossed = pull_back(jnp.ones_like(value))
+        return (value, spread), crossed
 
-    summed = jax.custom_jvp(partial(total, terms))
+    def total(function: Callable, by_tile: dict, *batches: Any) -> tuple[Any, Any]:
+        """The first result of `function` summed over rows, and its second for each."""
+        spread, traced = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, tiles)), by_tile), jax.jit(function)
+
+        def add(sums: Any, batch: tuple) -> tuple[Any, Any]:
+            summed, kept = traced(spread, *batch)
+            return jax.tree.map(jnp.add, sums, summed), kept
+
+        first, _ = jax.eval_shape(traced, spread, *jax.tree.map(lambda leaf: leaf[0], batches))
+        sums, kept = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, first), batches)
+        return jax.tree.map(lambda leaf: leaf.sum(0), sums), kept
+
+    summed = jax.custom_jvp(lambda *arguments: total(plain, *arguments)[0])
 
     @summed.defjvp
-    def _(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-        value, slopes = total(with_slopes, *primals)
-        return value, jax.tree.reduce(jnp.add, jax.tree.map(jnp.multiply, slopes, tangents[0]))
+    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+        (value, by_tile), crossed = total(with_slopes, *primals)
+        changes = [slope * tangents[0][i] for i, slope in by_tile.items()]
+        return value, reduce(jnp.add, changes + [(slope * tangents[1][i]).sum((0, 1)) for i, slope in crossed.items()])
 
-    return summed(by_tile, batches)
+    return summed(by_tile, crossed, batches)
 
 
 @dataclass(frozen=True)
@@ -117,18 +131,20 @@ class Tiles:
     @classmethod
     def plan(cls, slots: list[Slot], person: Int[np.ndarray, " trials"], within: list[np.ndarray]) -> Self:
         """Trials are sorted by cell and then by `within`, so the order of the rows makes no difference."""
-        keys = [person]
+        keys, crossed = [person], []
         for slot in slots:
-            for array, splits in ((slot.column, True), (slot.value, len(pd.unique(slot.value.ravel())) <= _FEW_VALUES)):
-                if splits and array.shape[-1] > 1:
-                    keys.extend(np.atleast_2d(array))
+            columns = _varying_rows(slot.column)
+            is_crossed = columns and _FEW_TRIALS * len(pd.unique(combine([person, columns[0]]))) > len(person)
+            (crossed if is_crossed else keys).extend(columns)
+            if len(pd.unique(slot.value.ravel())) <= _FEW_VALUES:
+                keys.extend(_varying_rows(slot.value))
         cell = combine(keys)
         counts = np.bincount(cell)
         sizes, repeats = np.unique(counts, return_counts=True)
         width = min(
             range(1, MAX_WIDTH + 1), key=lambda w: (-(-sizes // w) @ repeats) * (w * _GATHERS_PER_TRIAL + len(slots))
         )
-        order = np.lexsort([*within, cell])
+        order = np.lexsort([*within, combine([cell, *crossed])])
         rank = np.arange(len(cell)) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = rank % width == 0
         place = rank % width, np.cumsum(starts) - 1
@@ -144,7 +160,7 @@ class Tiles:
         cls, slots: list[Slot], keys: list[np.ndarray], trials: Int[np.ndarray, " chosen"]
     ) -> tuple[Self, Int[np.ndarray, " tiles"]]:
         """A tile of one trial for each distinct design and set of keys among `trials`, and how many it stands for."""
-        arrays = [row for slot in slots for array in slot if array.shape[-1] > 1 for row in np.atleast_2d(array)]
+        arrays = [row for slot in slots for array in slot for row in _varying_rows(array)]
         cell = combine([array[trials] for array in (*keys, *arrays)])
         example = np.empty((1, cell.max() + 1), int)
         example[0, cell] = trials
@@ -167,11 +183,15 @@ class Tiles:
         constant: list[Slot] = []
         varying: list[Slot] = []
         for slot in slots:
-            column, value = spread(slot.column, self.trial[0]).astype(np.int32), spread(slot.value, self.trial)
-            if (value == value[:, :1]).all():
-                constant.append(Slot(column, value[:, 0]))
+            column, value = spread(slot.column, self.trial).astype(np.int32), spread(slot.value, self.trial)
+            by_tile, level = (bool((x == x[:, :1]).all()) for x in (column, value))
+            if by_tile and level:
+                constant.append(Slot(column[:, 0], value[:, 0]))
             else:
-                varying.append(Slot(column, value.astype(dtype)))
+                value = value.astype(dtype)
+                varying.append(
+                    Slot(column[:, 0] if by_tile else column, np.broadcast_to(value, (len(value), *self.trial.shape)))
+                )
         shape = np.broadcast_shapes((1, 1), *(array.shape for slot in constant for array in slot))
         columns = np.empty((len(constant), *shape), np.int32)
         values: np.ndarray = np.empty(columns.shape, dtype)

@@ -22,7 +22,7 @@ Position = Float[np.ndarray, " size"]
 
 _FIRST_STEP = 0.05
 _MODE_ROUNDS = 20
-_LATENT_ROUNDS = 4  # redrawn latents keep moving the mode, so the gain never vanishes
+_NOISY_ROUNDS = 4  # redrawn latents, or offsets, keep moving the mode, so the gain never vanishes
 _LOOSE_PROBES = 4
 _PASSES = 10
 # A curvature is raised to its floor, so one pass widens a direction by at most 1 / sqrt(floor).
@@ -158,13 +158,34 @@ def rescale(
     return geometry._replace(root=geometry.root.compose(scale._replace(shared=scale.shared @ axes)))
 
 
+def _offsets(target: Target, geometry: Geometry, position: Position) -> list[Position]:
+    """Where around a position to average the density.
+
+    Effects with few observations each overfit at their mode, and drag the residual variance far below its posterior.
+    A mirrored pair of draws of them keeps their uncertainty, as in a variational fit.
+    """
+    if target.model.overfits:
+        noise = np.random.default_rng(0).normal(size=len(position))
+        step = geometry.root.times(noise * (np.arange(len(position)) >= target.partition.shared))
+        for offsets in ([-share * step, share * step] for share in (1, 0.5, 0.25)):
+            if all(np.isfinite(target.probe(position + x, geometry.stand_ins).log_density) for x in offsets):
+                return offsets
+    return [np.zeros_like(position)]
+
+
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
     """Some L-BFGS steps in whitened coordinates, and the log-density gained."""
-    before = float(target.probe(position, geometry.stand_ins).log_density)
+    offsets = _offsets(target, geometry, position)
     moves = np.arange(len(position)) >= sum(target.partition[:2]) * target.model.holds_start
 
+    def average(position: Position) -> tuple[float, Position]:
+        values, gradients = zip(*(target.probe(position + x, geometry.stand_ins)[:2] for x in offsets), strict=True)
+        return float(np.mean(values)), np.mean(gradients, 0)
+
+    before, _ = average(position)
+
     def loss(whitened: Position) -> tuple[float, Position]:
-        value, gradient, *_ = target.probe(position + geometry.root.times(whitened), geometry.stand_ins)
+        value, gradient = average(position + geometry.root.times(whitened))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1 + abs(before), np.zeros_like(whitened)  # finite, so that the line search backs off
         return before - value, -geometry.root.transpose_times(gradient) * moves
@@ -187,7 +208,7 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
         for name, site in layout.sites.items()
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
-    for done in range(_MODE_ROUNDS if target.model.latents is None else _LATENT_ROUNDS):
+    for done in range(_MODE_ROUNDS if target.model.latents is None and not target.model.overfits else _NOISY_ROUNDS):
         position, geometry = _restand(target, geometry, position)
         correction, _ = _curvature(target, geometry, position).inverse_root(_MODE_FLOOR)
         geometry = geometry._replace(root=geometry.root.compose(correction))

@@ -59,6 +59,8 @@ class Model:
     """Site values to the labelled variables that users see. Default: the sites themselves."""
     holds_start: bool = False
     """Keep all but the people at `start` until warm-up, since the joint mode is far from the posterior's bulk."""
+    overfits: bool = False
+    """Whether the effects are so many for the data that their joint mode would mislead the shared parameters."""
     has_walls: bool = False
     """Whether the density may have cliffs that chains meet too rarely for a short warm-up to notice."""
     abandon: Callable[[xr.Dataset], bool] | None = None

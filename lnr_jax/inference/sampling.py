@@ -15,11 +15,13 @@ from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import Target
+from lnr_jax.memory import require_memory
 
 FIRST_CHECK = 2000  # draws over all chains
 GROWTH = 1.5
 MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
 _MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
+_STORED_BYTES, _WORKING_BYTES = 10, 3000  # for each parameter: in a stored draw and its copies, and in a chain
 _ROUND = 50  # iterations between updates of the progress bar
 
 
@@ -61,11 +63,23 @@ class _Store:
         return self.parts[0], self.stats[0]
 
 
+def _first_goal(options: Inference) -> int:
+    return options.draws or min(options.max_draws, max(200, math.ceil(FIRST_CHECK / options.chains)))
+
+
+def require_room(size: int, options: Inference) -> None:
+    """For the draws of `size` parameters up to the first check, and for what the chains hold at one time."""
+    stored = min(_first_goal(options) * options.chains, 2 * _MIN_STORED_DRAWS)
+    needed = size * (_STORED_BYTES * stored + _WORKING_BYTES * options.chains)
+    purpose = f"sampling {size:,} parameters in {options.chains} chains"
+    require_memory(needed, purpose, "Use fewer chains, group effects or people; or, for a threshold model, mml.")
+
+
 def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
     sampler.warm_up(progress)
     store, deviances, budget = _Store(), [], options.draws or options.max_draws
     sums: dict[str, np.ndarray] = {}
-    goal = options.draws or min(budget, max(200, math.ceil(FIRST_CHECK / options.chains)))
+    goal = _first_goal(options)
     while True:
         begun = store.drawn
         with progress.phase("sampling", total=goal, completed=begun):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
+from scipy.special import bdtrc
 
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
@@ -11,7 +12,7 @@ from lnr_jax.race.deadlines import reads_rt
 from lnr_jax.race.responses import positions
 from lnr_jax.race.trials import Trials
 
-_PILE = 5  # trials within 1% of the longest time
+_FALSE_ALARM = 0.001  # of a pile, over all people
 _EDGE, _EDGE_GAP = 20, 0.04  # the slowest so many trials span less than this share of the way from the median
 _ANTICIPATION, _MANY_ANTICIPATIONS = 0.2, 0.05  # seconds, and a share of a person's trials
 _ENOUGH = 30  # trials to judge a person, or errors to judge an item
@@ -26,10 +27,10 @@ def _correct(table: Table, options: Data, trials: Trials) -> Bool[np.ndarray, " 
 
 
 def _piled_up(rt: Float[np.ndarray, " answers"], group: Int[np.ndarray, " answers"]) -> Bool[np.ndarray, " groups"]:
-    """More times within 1% of a group's longest than in the 4% before."""
+    """Of the times within 5% of a group's longest, far more than a fifth lie within 1%."""
     share = rt / pd.Series(rt).groupby(group).transform("max").to_numpy()
-    top, near = (np.bincount(group, share >= least) for least in (0.99, 0.95))
-    return (top >= _PILE) & (top > near - top)
+    top, near = (np.bincount(group, share >= least).astype(int) - 1 for least in (0.99, 0.95))
+    return (2 * top > near) & (bdtrc(top - 1, near, 0.2) < _FALSE_ALARM / len(top))
 
 
 def _censoring(table: Table, options: Data, trials: Trials) -> dict[str, object]:

@@ -33,6 +33,7 @@ from lnr_jax.regression.linear import build_predictor
 from lnr_jax.regression.parameter import PERSON, Predictor, labelled
 from lnr_jax.regression.priors import Prior, PriorBook
 
+_FEW_TRIALS = 10  # for each parameter
 _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 
@@ -217,15 +218,17 @@ class RaceModel:
     def model(self) -> Model:
         """Without the sweep, which `with_sweep` adds."""
         predictors, shift, ar1 = self.predictors.values(), self.predictors.get("shift"), self.options.ar1
+        start = {name: value for predictor in predictors for name, value in predictor.start.items()}
         return Model(
             self.program,
             self.arrays,
             PERSON,
-            start={name: value for predictor in predictors for name, value in predictor.start.items()},
+            start=start,
             spread={name: value for predictor in predictors for name, value in predictor.spread.items()},
             multimodal=shift.person_site if shift and self.options.contaminants else None,
             latents=self._first_latents() if ar1 else None,
             has_deviance=not ar1,
             report=self.report,
+            overfits=_FEW_TRIALS * sum(np.size(x) for x in start.values()) > len(self.trials.rt),
             whitens_well=True,
         )
