@@ -1,19 +1,23 @@
 """Data and oracles that share no code with the package."""
 
+from importlib import import_module
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from numpyro import handlers
 from scipy import stats
 from typer.testing import CliRunner
 from workloads import WORKLOADS
 
-from lnr_jax import Data, Race
+from lnr_jax import Data, Inference, Race
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.sources import open_table
+from lnr_jax.inference.summary import summarise
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
 
@@ -64,6 +68,32 @@ def build(source, precision="float64", data=None, **model):
     table = open_table(source, options)
     exclude_and_derive(table, options)
     return RaceModel(table, options, Race(**model), precision)
+
+
+def study(model, source, **data):
+    """A family's checked data and model, just short of fitting."""
+    table = open_table(source, options := Data(**data))
+    exclude_and_derive(table, options)
+    return import_module(f"lnr_jax.{model.family}.study").Study(table, options, model, Inference(method="hmc"))
+
+
+def assert_same_model(first, second):
+    """Equal arrays and starts give equal draws."""
+    jax.tree.map(np.testing.assert_array_equal, (first.arrays, first.model.start), (second.arrays, second.model.start))
+
+
+def at_a_prior_draw(race):
+    """The log-likelihood there, and a look-up of the values that users would see."""
+
+    def run(arrays):
+        trace = handlers.trace(handlers.seed(race.program, 3)).get_trace(arrays)
+        sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        total = sum(site["fn"].log_factor.sum() for site in sites.values() if site["is_observed"])
+        return total, {name: site["value"] for name, site in sites.items()}
+
+    log_likelihood, sites = jax.device_get(jax.jit(run)(race.arrays))
+    reported = race.report({name: np.stack([[value] * 2]) for name, value in sites.items()})
+    return log_likelihood, summarise(reported, mcmc=False).estimate
 
 
 def moments(draws):

@@ -1,18 +1,13 @@
-"""Files and tables as people have them: the clean result, or a refusal that names the cause."""
+"""Tables of trials as people have them: the clean result, or a refusal that names the cause."""
 
-import gzip
+import re
 
-import jax
 import numpy as np
+import pandas as pd
 import pytest
-from support import build
+from support import assert_same_model, build, race_trials, study
 
-from lnr_jax import InputError
-
-
-def assert_same_model(first, second):
-    """Equal arrays and starts give equal draws."""
-    jax.tree.map(np.testing.assert_array_equal, (first.arrays, first.model.start), (second.arrays, second.model.start))
+from lnr_jax import InputError, Race
 
 
 @pytest.mark.parametrize(("left", "right"), [(0, 1), (-1, 1), (1.0, 2.0), (False, True), ("a", "b")])
@@ -45,39 +40,6 @@ def test_the_only_grouping_names_the_person(trials):
     assert build(trials.rename(columns={"person": "id"}), mu="match + (match | id)").trials.person.name == "id"
 
 
-SAVED = {
-    "byte-order mark and CRLF": (lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(), {}),
-    "blank rows": (lambda text: (text.replace("\np2", "\n\n,,,,,\np2", 1) + "\n\n").encode(), {}),
-    "spaces and capitals": (lambda text: text.replace(",", " , ").replace("rt\n", "RT\n", 1).encode(), {}),
-    "semicolons": (lambda text: text.replace(",", ";").replace(".", ",").encode(), {"separator": ";", "decimal": ","}),
-    "utf-16": (lambda text: text.encode("utf-16"), {"encoding": "utf-16"}),
-}
-
-
-@pytest.mark.parametrize("kind", SAVED)
-def test_files_as_saved(trials, tmp_path, kind):
-    convert, options = SAVED[kind]
-    (path := tmp_path / "trials.csv.gz").write_bytes(gzip.compress(convert(trials.to_csv(index=False))))
-    assert_same_model(build(path, data=options), build(trials))
-
-
-@pytest.mark.parametrize(
-    ("convert", "message"),
-    [
-        (lambda text: text.replace(",", ";").encode(), "data.separator"),
-        (lambda text: ("My study\n" + text).encode(), "lines above the header"),
-        (lambda text: text.replace("p1", "pé").encode("cp1252"), "data.encoding"),
-        (lambda text: text.replace("contrast", "rt").encode(), "2 columns named 'rt'"),
-        (lambda text: text.splitlines()[0].encode(), "has no rows"),
-        (lambda text: b"", "not a table"),
-    ],
-)
-def test_ambiguous_files_are_refused(trials, tmp_path, convert, message):
-    (path := tmp_path / "trials.csv").write_bytes(convert(trials.to_csv(index=False)))
-    with pytest.raises(InputError, match=message):
-        build(path)
-
-
 @pytest.mark.parametrize(
     ("column", "value", "message", "exclusion"),
     [
@@ -88,7 +50,7 @@ def test_ambiguous_files_are_refused(trials, tmp_path, convert, message):
         ("contrast", "NA", "not a finite number", "not finite(contrast)"),
         ("person", "", "is blank", "missing(person)"),
         ("response", "error", "not look like one of the options", "response == 'error'"),
-        ("stimulus", "Left", "is never a response", None),
+        ("stimulus", "lft", "is never a response", None),
     ],
 )
 def test_a_bad_cell_is_refused_by_line_with_a_remedy_that_works(trials, tmp_path, column, value, message, exclusion):
@@ -123,9 +85,9 @@ def test_person_in_a_formula_is_always_the_declared_column(trials):
     ("change", "options", "message"),
     [
         (
-            lambda t: t.replace({"stimulus": {"right": "Right"}}),
+            lambda t: t.replace({"stimulus": {"right": "rihgt"}}),
             {"data": {"accumulators": ["left", "right"]}},
-            "'Right'",
+            "'rihgt'",
         ),
         (lambda t: t.assign(match="same"), {}, "Rename the column"),
         (lambda t: t.rename(columns={"person": "subject"}), {"mu": "(1 | condition)"}, "Did you mean 'subject'"),
@@ -155,3 +117,40 @@ def test_a_shift_formula_starts_below_the_fastest_time(trials):
     trials.loc[0, "rt"] = 0.1
     start = build(trials, shift="condition", contaminants=False).model.start
     assert np.exp(start["log_shift_Intercept"] + start["log_shift_condition"] * (trials.condition[0] == "hard")) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("change", "data", "warning"),
+    [
+        (lambda t: t.assign(rt=t.rt.clip(upper=0.8)), {}, "pile up at the longest time of 4 of the 4 people"),
+        (lambda t: t[t.rt < 0.9], {}, "end abruptly at 0.8"),
+        (lambda t: t, {"exclude": "rt > 0.9"}, "Use data.window"),
+        (lambda t: pd.concat([t, t[t.person == "p2"]]), {}, "every time twice.*: p2."),
+        (lambda t: pd.concat([t, t[t.person == "p2"].assign(person="p9")]), {}, "another person's times: p2, p9"),
+        (lambda t: t.assign(rt=t.rt.mask(t.index < 40, t.rt / 10)), {}, "within 0.2 s: p1."),
+        (lambda t: t.assign(response=t.response.mask(t.person == "p3", "left")), {}, "below chance: p3."),
+    ],
+)
+def test_the_audit_says_what_looks_wrong_and_nothing_else(change, data, warning):
+    clean = race_trials(np.random.default_rng(0), people=4, each=400)
+    (found,) = (line for line in study(Race(), change(clean), **data).audit() if line.startswith("Warning"))
+    assert re.search(warning, found)
+    assert "Warning" not in str(study(Race(), clean).audit())
+
+
+def test_one_persons_times_in_another_unit_are_refused(trials):
+    with pytest.raises(InputError, match="row 41 .* one unit"):
+        build(trials.assign(rt=trials.rt.mask(trials.person == "p2", 1000 * trials.rt)))
+
+
+def test_a_row_a_person_with_a_key_gives_the_trials():
+    trials = race_trials(np.random.default_rng(0), people=20, each=6).assign(item=np.resize([*"abcdef"], 120))
+    key = dict(zip("abcdef", ["left", "right"] * 3, strict=True))
+    wide = trials.pivot(index="person", columns="item", values=["response", "rt"])
+    wide.columns = [f"q{item}{'_time' * (kind == 'rt')}" for kind, item in wide.columns]
+    data, mu = {"wide": {"response": "q*", "rt": "q*_time"}, "key": key}, "match + (match | item)"
+    assert_same_model(build(wide, data=data, mu=mu), build(trials.assign(stimulus=trials.item.map(key)), mu=mu))
+    with pytest.raises(InputError, match="no column qc_time"):
+        build(wide.drop(columns="qc_time"), data=data)
+    with pytest.raises(InputError, match="'f' in column 'item' has no key"):
+        build(wide, data=data | {"key": dict(list(key.items())[:5])})

@@ -7,24 +7,11 @@ import pytest
 from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy import special, stats
-from support import build, race_trials, scipy_log_density
+from support import at_a_prior_draw, build, race_trials, scipy_log_density
 
 from lnr_jax.inference.summary import summarise
 
 SIDES = ["left", "right"]
-
-
-def at_a_prior_draw(race):
-    """The log-likelihood there, and a look-up of the values that users would see."""
-
-    def run(arrays):
-        trace = handlers.trace(handlers.seed(race.program, 3)).get_trace(arrays)
-        sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
-        return trace["trials"]["fn"].log_factor.sum(), sites
-
-    log_likelihood, sites = jax.device_get(jax.jit(run)(race.arrays))
-    reported = race.report({name: np.stack([[value] * 2]) for name, value in sites.items()})
-    return log_likelihood, summarise(reported, mcmc=False).estimate
 
 
 def by_hand(trials, mu, sigma, shift, rate=None, contaminant=None):

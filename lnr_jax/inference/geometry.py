@@ -23,6 +23,7 @@ Position = Float[np.ndarray, " size"]
 _FIRST_STEP = 0.05
 _MODE_ROUNDS = 20
 _NOISY_ROUNDS = 4  # redrawn latents, or offsets, keep moving the mode, so the gain never vanishes
+_STALLED = 0.9
 _LOOSE_PROBES = 4
 _PASSES = 10
 # A curvature is raised to its floor, so one pass widens a direction by at most 1 / sqrt(floor).
@@ -208,12 +209,13 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
         for name, site in layout.sites.items()
     }
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
-    for done in range(_MODE_ROUNDS if target.model.latents is None and not target.model.overfits else _NOISY_ROUNDS):
+    gain = np.inf
+    for done in range(_MODE_ROUNDS if target.model.latents is None else _NOISY_ROUNDS):
         position, geometry = _restand(target, geometry, position)
         correction, _ = _curvature(target, geometry, position).inverse_root(_MODE_FLOOR)
         geometry = geometry._replace(root=geometry.root.compose(correction))
-        position, gain = _climb(target, geometry, position)
-        if done and gain < 1:
+        before, (position, gain) = gain, _climb(target, geometry, position)
+        if (done and gain < 1) or (target.model.overfits and done >= _NOISY_ROUNDS and gain > _STALLED * before):
             break
     return position, geometry
 
