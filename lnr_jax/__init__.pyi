@@ -11,12 +11,14 @@ from .numerics.truncated import truncated_normal as truncated_normal
 from .race.distribution import LognormalRace as LognormalRace
 from .race.options import Contaminants as Contaminants
 from .race.options import Race as Race
-from .results.fit import Fit as Fit
-from .results.storage import load as load
 from .run.api import fit as fit
 from .run.api import fit_config as fit_config
 from .run.api import fit_numpyro as fit_numpyro
 from .run.api import score as score
 from .run.api import simulate as simulate
+from .run.fit import Fit as Fit
+from .run.fit import load as load
+from .run.workflow import compare as compare
+from .run.workflow import recover as recover
 from .thresholds.distribution import ScaledThreshold as ScaledThreshold
 from .thresholds.options import Thresholds as Thresholds

@@ -131,4 +131,5 @@ def run(*arguments):
 
 def panel(source, **data):
     options = Data(**data)
-    return read_ratings(open_table(source, options), options)
+    exclude_and_derive(table := open_table(source, options), options)
+    return read_ratings(table, options)

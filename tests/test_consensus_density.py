@@ -169,7 +169,7 @@ def test_switched_labels_are_undone_draw_by_draw():
     for name, x in mixed.items():
         if 2 in x.shape[2:] and name != "informant_logs":
             x[switched] = np.flip(x[switched], 2 if name == "membership" else 1)
-    reporter = Reporter(ratings, 0)
+    reporter = Reporter(ratings)
     expected = reporter(same)
     assert reporter(mixed).identical(expected)
     assert expected["membership"][0, 0, :, 0].values.tolist() == [1, 1, 1, 0]

@@ -78,7 +78,7 @@ def test_the_likelihood_is_that_of_what_could_have_been_recorded(x64, trials, no
         density, go = densities(v, ["left", "right", "up"][:count]), ["left", "right", "up"][bool(nogo) : count]
 
         def responding(start, end, density=density, go=go):
-            return integrate.quad(lambda t: sum(density(t, x) for x in go), start, end)[0]
+            return integrate.quad(lambda time: sum(density(time, x) for x in go), start, end)[0]
 
         silent = (1 - responding(0, limit)) * (bool(nogo) or limit <= high)
         answers = own[~late[own.index] & own.rt.between(low, high)]
@@ -111,20 +111,24 @@ def test_crossed_items_give_scipys_value_and_the_slope_of_their_own_value(x64):
     base += item["Intercept"] + item["contrast"] * trials.contrast
     right, wrong = (stats.lognorm(v["sigma"], scale=np.exp(mu)) for mu in (base + v["mu_match"] + item["match"], base))
     rt, correct = trials.rt, trials.response == trials.stimulus
-    assert ours == pytest.approx(np.where(correct, right.logpdf(rt) + wrong.logsf(rt), wrong.logpdf(rt) + right.logsf(rt)).sum())
+    assert ours == pytest.approx(
+        np.where(correct, right.logpdf(rt) + wrong.logsf(rt), wrong.logpdf(rt) + right.logsf(rt)).sum()
+    )
 
     start, site = race.model.start, "mu_Intercept+match+contrast|item"
     total = jax.jit(jax.value_and_grad(lambda x: log_density(race.program, (race.arrays,), {}, start | {site: x})[0]))
     step = 1e-6 * rng.normal(size=start[site].shape)
     change = total(start[site] + step)[0] - total(start[site] - step)[0]
-    assert (total(start[site])[1] * step).sum() == pytest.approx(change / 2, rel=1e-5)
+    assert (total(start[site])[1] * step).sum() == pytest.approx(float(change) / 2, rel=1e-5)
 
 
 def test_options_that_an_item_lacks_have_no_parameters_and_are_no_rivals(x64, trials):
     trials = trials.assign(item=np.resize(["x", "y"], 160))
     trials.loc[1::4, "response"] = "up"
     data = {"available": "accumulator != 'up' or item == 'y'", "accumulators": ["left", "right", "up"]}
-    _, v = at_a_prior_draw(build(trials.assign(stimulus="left"), data=data, mu="0 + item:accumulator + (0 + match | person)"))
+    _, v = at_a_prior_draw(
+        build(trials.assign(stimulus="left"), data=data, mu="0 + item:accumulator + (0 + match | person)")
+    )
     assert "mu_item:accumulator[y, up]" in v and "mu_item:accumulator[x, up]" not in v
     assert v["difficulty[x]"] == pytest.approx(v["mu_item:accumulator[x, left]"] - v["mu_item:accumulator[x, right]"])
 
@@ -155,7 +159,13 @@ def hierarchy(rng, people=30, each=600):
     rt, response = 0.25 * rng.lognormal(0, 0.1, people)[person] + np.exp(finish.min(1)), finish.argmin(1)
     stray = rng.random(len(rt)) < 0.01
     rt[stray], response[stray] = OTHER.rvs(stray.sum(), random_state=rng), rng.integers(2, size=stray.sum())
-    truth = {"mu_accumulator[go]": -0.3, "mu_accumulator[nogo]": 0, "mu_match": -0.7, "sigma": 0.6, "shift_median": 0.25}
+    truth = {
+        "mu_accumulator[go]": -0.3,
+        "mu_accumulator[nogo]": 0,
+        "mu_match": -0.7,
+        "sigma": 0.6,
+        "shift_median": 0.25,
+    }
     return pd.DataFrame({"person": person, "stimulus": sides[key], "response": sides[response], "rt": rt}), truth
 
 

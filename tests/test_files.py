@@ -34,7 +34,9 @@ def two_sheets(frame, path):
 
 
 def plain(frame):
-    return frame.astype({name: float if x.dtype == "Int64" else object for name, x in frame.items() if x.dtype != float})
+    return frame.astype(
+        {name: float if x.dtype == "Int64" else object for name, x in frame.items() if x.dtype != float}
+    )
 
 
 SAVED = {
@@ -102,7 +104,9 @@ def test_a_thousands_mark_is_never_guessed_or_taken_for_a_missing_time(tmp_path,
 
 def test_letter_case_matters_only_where_it_could_tell_labels_apart():
     shouted = TRIALS.assign(stimulus=TRIALS.stimulus.str.upper())
-    assert_same_model(build(shouted, data={"exclude": "condition == 'HARD'"}), build(TRIALS.query("condition == 'easy'")))
+    assert_same_model(
+        build(shouted, data={"exclude": "condition == 'HARD'"}), build(TRIALS.query("condition == 'easy'"))
+    )
     mixed = TRIALS.assign(condition=TRIALS.condition.mask(TRIALS.index < 9, TRIALS.condition.str.title()))
     with pytest.raises(InputError, match=r"row 1 .* only in letter case\. Set data\.letter_case"):
         build(mixed, mu=MU)

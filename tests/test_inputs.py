@@ -139,7 +139,7 @@ def test_the_audit_says_what_looks_wrong_and_nothing_else(change, data, warning)
 
 
 def test_one_persons_times_in_another_unit_are_refused(trials):
-    with pytest.raises(InputError, match="row 41 .* one unit"):
+    with pytest.raises(InputError, match=r"row 41 .* one unit"):
         build(trials.assign(rt=trials.rt.mask(trials.person == "p2", 1000 * trials.rt)))
 
 

@@ -1,15 +1,11 @@
 """The formula model's log-density against the same model written out by hand with SciPy."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
-from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy import special, stats
 from support import at_a_prior_draw, build, race_trials, scipy_log_density
-
-from lnr_jax.inference.summary import summarise
 
 SIDES = ["left", "right"]
 

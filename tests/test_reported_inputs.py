@@ -35,7 +35,7 @@ def at_the_start(model, table, **data):
 
         return log_density(handlers.substitute(found.program, substitute_fn=value), (found.data,), {}, {})[0]
 
-    return jax.jit(jax.value_and_grad(total))(start)
+    return jax.device_get(jax.jit(jax.value_and_grad(total))(start))
 
 
 def codes(model, answers, **data):
@@ -125,7 +125,9 @@ def test_a_consensus_takes_empty_and_constant_rows_unused_categories_and_active_
     answers.iloc[2], answers.iloc[5] = None, 3
     answers.replace(1, 2).to_csv(file := tmp_path / "panel.csv", index=False)
     with pytest.warns(lnr_jax.ConvergenceWarning):
-        fit = lnr_jax.fit(Consensus(difficulty="fixed"), file, data={"scale": [1, 5]}, inference={"warmup": 50, "draws": 30})
+        fit = lnr_jax.fit(
+            Consensus(difficulty="fixed"), file, data={"scale": [1, 5]}, inference={"warmup": 50, "draws": 30}
+        )
     fit.save(out := tmp_path / "out")
     people, items = (pd.read_csv(out / f"per_{x}.csv", index_col=0, keep_default_na=False) for x in ("person", "item"))
     assert list(people.index) == list(range(1, 13))

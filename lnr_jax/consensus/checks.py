@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from lnr_jax.consensus.density import respond
 from lnr_jax.consensus.draws import Draws
 from lnr_jax.consensus.options import Consensus
 from lnr_jax.consensus.scree import MIN_INFORMANTS, MIN_SHARED, Scree, choose_panel, eigenvalues
-from lnr_jax.consensus.variables import draw_cultures
 from lnr_jax.data.ratings import Ratings
 from lnr_jax.inference.runtime import Runtime
 from lnr_jax.inference.summary import INTERVAL
@@ -19,6 +17,7 @@ LEVEL = 0.01  # a check fails below this p
 MAX_POLYCHORIC_CATEGORIES = 11
 _MAX_FILLED = 0.1  # the share of blanks up to which they are set to their item's mode
 _PIECE = 12  # replicates held at once by a core
+_KEPT = 250  # replicates of the dispersion index, for its picture
 _SHOWN = 10  # eigenvalues
 
 
@@ -70,11 +69,15 @@ def _difficulty_check(indices: Float[np.ndarray, "sets cultures"]) -> dict[str, 
     if not (defined := np.isfinite(indices[0])).any():
         return _not_assessed("too few items have two ratings within a culture")
     observed, replicates = indices[0, defined], indices[1:, defined]
-    return _verdict(indices[:, defined] ** (1 / 3), both_ways=True) | {  # a variance's cube root is nearly normal
-        "cultures": (np.flatnonzero(defined) + 1).tolist(),
-        "vdi": observed.tolist(),
-        "percentile": (50 * ((replicates < observed).mean(0) + (replicates <= observed).mean(0))).tolist(),
-    }
+    return (
+        _verdict(indices[:, defined] ** (1 / 3), both_ways=True)
+        | {  # a variance's cube root is nearly normal
+            "cultures": (np.flatnonzero(defined) + 1).tolist(),
+            "vdi": observed.tolist(),
+            "replicates": replicates[:_KEPT].T.round(5).tolist(),
+            "percentile": (50 * ((replicates < observed).mean(0) + (replicates <= observed).mean(0))).tolist(),
+        }
+    )
 
 
 class Checker:
@@ -90,10 +93,8 @@ class Checker:
         """The data are number 0. A replicate has their informants and items, and one draw's parameters and cultures."""
         if not number:
             return self._ratings.code
-        rng = np.random.default_rng([self._seed, 2, number])
         draw = draws.at((number - 1) * len(draws.truth) // self._replicates)
-        arguments = draw.by_rating(self._ratings, draw_cultures(draw.membership, rng))
-        return respond(rng.normal(size=len(self._ratings.code)), *arguments)
+        return draw.respond(self._ratings, np.random.default_rng([self._seed, 2, number]))
 
     def __call__(self, draws: Draws) -> Checks:
         cultures = draws.truth.shape[1]

@@ -6,6 +6,8 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float, Int
 
+from lnr_jax.consensus.density import respond
+from lnr_jax.consensus.variables import draw_cultures
 from lnr_jax.data.ratings import Ratings
 
 
@@ -17,6 +19,7 @@ class Draws(NamedTuple):
     scale_bias: Float[np.ndarray, "*draws people"]
     shift_bias: Float[np.ndarray, "*draws people"]
     membership: Float[np.ndarray, "*draws people cultures"]
+    share: Float[np.ndarray, "*draws cultures"]
 
     @classmethod
     def of(cls, posterior: xr.Dataset) -> Self:
@@ -28,6 +31,7 @@ class Draws(NamedTuple):
             "threshold": (cultures, posterior.sizes["c"]),
             "difficulty": (items,),
             "membership": (people, cultures),
+            "share": (cultures,),
         }
 
         def take(name: str) -> np.ndarray:
@@ -41,6 +45,13 @@ class Draws(NamedTuple):
 
     def mean(self) -> Self:
         return type(self)(*(x.mean(0, dtype=float) for x in self))
+
+    def cultures(self) -> Int[np.ndarray, "*draws people"]:
+        return draw_cultures(self.membership, self.share)
+
+    def respond(self, ratings: Ratings, rng: np.random.Generator) -> Int[np.ndarray, " answers"]:
+        """Of one draw: new codes for the same informants and items."""
+        return respond(rng.normal(size=len(ratings.code)), *self.by_rating(ratings, self.cultures()))
 
     def by_rating(self, ratings: Ratings, culture: Int[np.ndarray, " people"]) -> tuple[np.ndarray, ...]:
         """Of one draw: the arguments of `log_prob`, for informants in these cultures."""

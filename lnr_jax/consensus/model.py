@@ -180,8 +180,8 @@ class ConsensusModel:
         }
         return {name: value if name == "share" else value.round(5) for name, value in start.items()}
 
-    def model(self, seed: int) -> Model:
-        multimodal, report = "informant" if self._cultures > 1 else None, Reporter(self._ratings, seed)
+    def model(self) -> Model:
+        multimodal, report = "informant" if self._cultures > 1 else None, Reporter(self._ratings)
         return Model(
             self.program,
             self.arrays,
@@ -193,4 +193,12 @@ class ConsensusModel:
             holds_start=True,
             has_walls=True,
             whitens_well=True,
+            signature=(
+                self._cultures,
+                self._categories,
+                self._free,
+                self._from_mean,
+                self._dtype,
+                *self.priors.items(),
+            ),
         )

@@ -3,25 +3,22 @@
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
-import pandas as pd
+import xarray as xr
 from numpyro import handlers
 
-from lnr_jax.consensus.density import respond
 from lnr_jax.consensus.draws import Draws
 from lnr_jax.consensus.model import sample_shared
 from lnr_jax.consensus.options import Consensus
 from lnr_jax.consensus.priors import make_priors
 from lnr_jax.consensus.study import read_panel
-from lnr_jax.consensus.variables import name_parameters
+from lnr_jax.consensus.variables import name_parameters, relabelling
 from lnr_jax.data.options import Data, Simulation
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
-from lnr_jax.inference.runtime import full_precision
 from lnr_jax.regression.priors import PriorBook
 from lnr_jax.regression.ratings import rating_design, write_ratings
-from lnr_jax.regression.simulation import PARAMETERS, draw_sites, true_values
+from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, site_sampler, stack_draws
 
 
 def _vectors(given: dict[str, Any], cultures: int, categories: int) -> dict[str, np.ndarray]:
@@ -42,37 +39,57 @@ def _vectors(given: dict[str, Any], cultures: int, categories: int) -> dict[str,
     return sites
 
 
-def simulate(design: Table | None, data: Data, options: Consensus, seed: int) -> tuple[pd.DataFrame, pd.Series]:
-    """The design's rows with new ratings, and the true values."""
-    (cultures, free), *others = options.candidates()
-    if others:
-        raise InputError("simulating takes one number of cultures, and one kind of difficulty.", ("model", "cultures"))
-    ratings = read_panel(table := rating_design(design, data), data)
-    categories, items, people = ratings.categories[0], len(ratings.items), len(ratings.people)
-    priors, concentration = make_priors(book := PriorBook(options.priors), cultures, free, categories)
-    lacking = {"difficulty_precision", "scale_bias_precision"} - priors.keys()
-    given = {name: x for name, x in (data.simulate or Simulation()).parameters.items() if name not in lacking}
-    program = partial(sample_shared, concentration=concentration, cultures=cultures, categories=categories)
-    with full_precision():
+class Simulator(DesignSimulator):
+    def __init__(self, design: Table | None, data: Data, options: Consensus, *, observed: bool = False) -> None:
+        (cultures, free), *others = options.candidates()
+        if others:
+            message = "simulating takes one number of cultures, and one kind of difficulty."
+            raise InputError(message, ("model", "cultures"))
+        self._data, self._options = data.model_copy(update={"exclude_constant": False}), options
+        self._table = rating_design(design, data)
+        self._ratings = ratings = read_panel(self._table, self._data)
+        self.size, categories = len(ratings.code), ratings.categories[0]
+        priors, concentration = make_priors(book := PriorBook(options.priors), cultures, free, categories)
+        lacking = {"difficulty_precision", "scale_bias_precision"} - priors.keys()
+        given = {name: x for name, x in (data.simulate or Simulation()).parameters.items() if name not in lacking}
+        program = partial(sample_shared, concentration=concentration, cultures=cultures, categories=categories)
         fixed = handlers.substitute(program, data=_vectors(given, cultures, categories))
-        _, values = draw_sites(fixed, priors, given, book.ranges, jax.random.key(seed))
+        self._shared = site_sampler(fixed, priors, given, book.ranges)
 
-    rng = np.random.default_rng(seed)
-    culture = rng.choice(cultures, people, p=values["share"])
+    def _values(self, seed: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        values, items, people = self._shared(seed)[1], len(self._ratings.items), len(self._ratings.people)
+        culture = rng.choice(cultures := len(values["share"]), people, p=values["share"])
 
-    def gamma(shape: Any, size: int) -> np.ndarray:
-        return np.maximum(rng.gamma(shape, 1 / shape, size), 1e-300)
+        def gamma(shape: Any, size: int) -> np.ndarray:
+            return np.maximum(rng.gamma(shape, 1 / shape, size), 1e-300)
 
-    mean = values["competence_mean"][culture]
-    values |= {
-        "truth": rng.normal(values["truth_mean"], values["truth_precision"] ** -0.5, (items, cultures)).T,
-        "competence": mean * gamma(mean**2 * values["competence_precision"][culture], people),
-        "shift_bias": rng.normal(0, values["shift_bias_precision"][culture] ** -0.5),
-        "membership": np.eye(cultures)[culture],
-    }
-    values |= {"difficulty": gamma(values["difficulty_precision"], items)} if free else {}
-    values |= {"scale_bias": gamma(values["scale_bias_precision"][culture], people)} if categories > 2 else {}
-    report = partial(name_parameters, ratings)
-    draw = Draws.of(report({name: np.asarray(x)[None, None] for name, x in values.items()})).at(0)
-    codes = respond(rng.normal(size=len(ratings.code)), *draw.by_rating(ratings, culture))
-    return write_ratings(table, data, ratings, codes), true_values(report, values)
+        mean = values["competence_mean"][culture]
+        values |= {
+            "truth": rng.normal(values["truth_mean"], values["truth_precision"] ** -0.5, (items, cultures)).T,
+            "competence": mean * gamma(mean**2 * values["competence_precision"][culture], people),
+            "shift_bias": rng.normal(0, values["shift_bias_precision"][culture] ** -0.5),
+            "membership": np.eye(cultures)[culture],
+        }
+        if "difficulty_precision" in values:
+            values["difficulty"] = gamma(values["difficulty_precision"], items)
+        if "scale_bias_precision" in values:
+            values["scale_bias"] = gamma(values["scale_bias_precision"][culture], people)
+        return values
+
+    def parameters(self, seeds: list[int]) -> xr.Dataset:
+        return name_parameters(self._ratings, stack_draws([self._values(x, np.random.default_rng(x)) for x in seeds]))
+
+    def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:
+        ratings, rng = self._ratings, np.random.default_rng(seed)
+        truth = name_parameters(ratings, stack_draws([self._values(seed, rng)]))
+        return write_ratings(self._table, self._data, ratings, Draws.of(truth).at(0).respond(ratings, rng)), truth
+
+    def for_fitting(self, *, freeze_priors: bool) -> tuple[Data, Consensus]:
+        return self._data, self._options
+
+    def aligned(self, truth: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
+        """A true membership is 0 or 1, which has no rank among probabilities, so it is left out."""
+        if "membership" not in truth:
+            return truth
+        order = relabelling(truth["membership"].values, posterior["membership"].values.mean((0, 1)))[0, 0]
+        return truth.isel(culture=order).assign_coords(culture=truth["culture"]).drop_vars("membership")

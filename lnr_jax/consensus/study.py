@@ -18,6 +18,7 @@ from lnr_jax.data.ratings import Ratings, read_ratings
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.engines import run_engine
+from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.runtime import start_runtime
@@ -55,6 +56,10 @@ class Study:
             for cultures, free in model.candidates()
         }
 
+    def model(self) -> Model:
+        """The first candidate's."""
+        return next(iter(self._models.values())).model()
+
     def audit(self) -> list[str]:
         ratings = self._ratings
         cells = len(np.unique(ratings.person.astype(int) * len(ratings.items) + ratings.item))
@@ -71,9 +76,9 @@ class Study:
     def _fit(self, cultures: int, free: bool, checker: Checker, dic: Dic, progress: Progress) -> Findings:
         if len(self._models) > 1:
             progress.say(f"Fitting cultures: {cultures}, difficulty: {'free' if free else 'fixed'}")
-        ratings, model, seed = self._ratings, self._models[cultures, free], self._inference.seed
+        ratings, model = self._ratings, self._models[cultures, free]
         abandon = partial(_is_out_of_the_running, checker) if len(self._models) > 1 else None
-        outcome = run_engine(replace(model.model(seed), abandon=abandon), self._inference, progress)
+        outcome = run_engine(replace(model.model(), abandon=abandon), self._inference, progress)
         draws = Draws.of(outcome.posterior)
         with progress.phase("predictive"):
             checks = checker(draws)

@@ -24,9 +24,14 @@ def relabelling(
 
 
 def draw_cultures(
-    membership: Float[np.ndarray, "*batch cultures"], rng: np.random.Generator
-) -> Int[np.ndarray, "*batch"]:
-    return (rng.random((*membership.shape[:-1], 1)) > membership.cumsum(-1)[..., :-1]).sum(-1)
+    membership: Float[np.ndarray, "*draws people cultures"], share: Float[np.ndarray, "*draws cultures"]
+) -> Int[np.ndarray, "*draws people"]:
+    """Seeded by the digits of each draw's shares, so that a stored draw gives the same cultures again."""
+    if share.shape[-1] == 1:
+        return np.zeros(membership.shape[:-1], int)
+    seeds = share.astype(np.float32).view(np.uint32).reshape(-1, share.shape[-1])
+    uniforms = np.array([np.random.default_rng(seed).random(membership.shape[-2]) for seed in seeds])
+    return (uniforms.reshape(*membership.shape[:-1], 1) > membership.astype(np.float32).cumsum(-1)[..., :-1]).sum(-1)
 
 
 def name_parameters(ratings: Ratings, values: dict[str, np.ndarray]) -> xr.Dataset:
@@ -54,8 +59,8 @@ def name_parameters(ratings: Ratings, values: dict[str, np.ndarray]) -> xr.Datas
 class Reporter:
     """The first draws that it sees set the labels, from the largest culture down. All draws are matched to them."""
 
-    def __init__(self, ratings: Ratings, seed: int) -> None:
-        self._ratings, self._rng = ratings, np.random.default_rng([seed, 1])
+    def __init__(self, ratings: Ratings) -> None:
+        self._ratings = ratings
         self._reference: np.ndarray | None = None
 
     def __call__(self, draws: SiteDraws) -> xr.Dataset:
@@ -68,7 +73,8 @@ class Reporter:
             values[name] = np.take_along_axis(draws[name], order if draws[name].ndim == 3 else order[..., None], 2)
         values["membership"] = np.take_along_axis(draws["membership"], order[:, :, None], 3)
         # An informant's natural units are those of the culture, which is drawn for the purpose.
-        mean = np.take_along_axis(values["competence_mean"], draw_cultures(values["membership"], self._rng), 2)
+        culture = draw_cultures(values["membership"], values.get("share", np.ones(1)))
+        mean = np.take_along_axis(values["competence_mean"], culture, 2)
         shift, (log_competence, *log_scale) = draws["informant"][..., 0], np.moveaxis(draws["informant_logs"], 3, 0)
         values |= {"competence": mean * np.exp(log_competence), "shift_bias": shift / np.sqrt(mean)}
         values |= {"scale_bias": np.exp(log_scale[0])} if log_scale else {}

@@ -33,7 +33,6 @@ class Design(NamedTuple):
 @dataclass
 class PersonVariables(Variables):
     levels: dict[str, list[str]] = field(default_factory=dict)  # by the text of each atom; empty for a number
-    fitted: bool = False  # whether `levels` are an earlier fit's
 
     def resolve(self, atom: Atom, *, grouping: bool = False) -> Factor | Covariate:
         if not self.fitted:
@@ -50,9 +49,6 @@ class PersonVariables(Variables):
         self.table.refuse(found.name, codes < 0, "was not in the fit", f"Its levels were {listing(levels)}.")
         return Factor(found.name, codes, levels, levels)
 
-    def _unit(self, covariate: Covariate) -> float:
-        return 1.0 if self.fitted else super()._unit(covariate)
-
     def design(self, text: str, row_person: Int[np.ndarray, " rows"]) -> Design | None:
         formula = parse_formula(text)
         if formula.groups:
@@ -67,15 +63,9 @@ class PersonVariables(Variables):
         rows = as_matrix(stack(terms), (1, len(row_person)), size).toarray()
         matrix = rows[np.unique(row_person, return_index=True)[1]]
         if (differs := (rows != matrix[row_person]).any(1)).any():
-            place = self.table.place(differs)
-            raise InputError(f"{place}: the covariates differ from those on this person's earlier rows.")
+            raise InputError(
+                f"{self.table.place(differs)}: the covariates differ from those on this person's earlier rows."
+            )
         edges = np.cumsum([0, *(term.size for term in terms)])
         effects = [Effect(t.name, t.axes, slice(a, b)) for t, a, b in zip(terms, edges, edges[1:], strict=False)]
         return Design(matrix.T, effects, np.repeat([term.unit for term in terms], np.diff(edges)))
-
-
-def columns_of(text: str) -> set[str]:
-    """The names in a formula, other than those of functions."""
-    nodes = [node for term in parse_formula(text).fixed for atom in term for node in ast.walk(atom.node)]
-    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
-    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}

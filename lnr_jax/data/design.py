@@ -18,6 +18,7 @@ from scipy import sparse
 from lnr_jax.data import formula
 from lnr_jax.data.expressions import evaluate
 from lnr_jax.data.labels import Factor, label
+from lnr_jax.data.syntax import names_in
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
 from lnr_jax.memory import require_memory
@@ -109,6 +110,7 @@ class Variables:
     contrasts: dict[str, Contrast]
     special: dict[str, Factor | Covariate] = field(default_factory=dict)
     present: Present = None
+    fitted: bool = False  # whether these are new rows for an earlier fit, on which a variable need not vary
     coding: dict[str, str] = field(default_factory=dict)  # how each predictor was read, for the audit
 
     def resolve(self, atom: formula.Atom, *, grouping: bool = False) -> Factor | Covariate:
@@ -131,7 +133,7 @@ class Variables:
                     return self.table.factor(name)
                 return Covariate(name, self.table.numbers(name))
         values = evaluate(atom.node, self.table, strict=True)
-        for name in (node.id for node in ast.walk(atom.node) if isinstance(node, ast.Name)):
+        for name in sorted(names_in(atom.node)):
             if self.table.find(name):
                 self.table.refuse(name, ~np.isfinite(values), f"leaves {atom.text} undefined", "Exclude such rows.")
         return Covariate(atom.text, values)
@@ -154,7 +156,7 @@ class Variables:
             for variable in variables:
                 if isinstance(variable, Covariate):
                     slots = [Slot(index, value * variable.values) for index, value in slots]
-                    unit *= self._unit(variable)
+                    unit *= 1 if self.fitted else self._unit(variable)
                     continue
                 axis, own = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
                 axes.append(axis)
@@ -236,6 +238,10 @@ def stack(terms: list[Term]) -> list[Slot]:
     """The terms side by side."""
     offsets = np.cumsum([0, *(term.size for term in terms)])
     return [Slot(s.column + offset, s.value) for term, offset in zip(terms, offsets, strict=False) for s in term.slots]
+
+
+def select(slots: list[Slot], trials: Int[np.ndarray, " chosen"]) -> list[Slot]:
+    return [Slot(*(x[..., trials] if x.shape[-1] > 1 else x for x in slot)) for slot in slots]
 
 
 def as_matrix(slots: list[Slot], shape: tuple[int, ...], columns: int) -> sparse.csr_array:

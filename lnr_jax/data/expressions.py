@@ -142,6 +142,7 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             table.leave_out(holds(parse(condition), table), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
+    table.uses.clear()
     if options.key:
         add_key(table, options)
     for name, expression in options.derive.items():
@@ -149,3 +150,4 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             if name in table.frame:
                 raise InputError(f"{table.source} already has a column {name!r}. Choose another name.")
             table.frame = table.frame.assign(**{name: evaluate(parse(expression), table, strict=True)})
+            table.added.append(name)

@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lnr_jax.data.syntax import parse
+from lnr_jax.data.syntax import names_in, parse
 from lnr_jax.errors import InputError
 
 MAX_TERMS = 200
@@ -105,3 +105,10 @@ def _terms(node: ast.expr) -> list[Term]:
     raise InputError(
         f"{ast.unparse(node)!r} is not a term. Put arithmetic inside I(), and each group term in its own brackets."
     )
+
+
+def columns_of(text: str) -> set[str]:
+    """The names in a formula, other than those of functions."""
+    formula = parse_formula(text)
+    terms = [*formula.fixed, *(term for group in formula.groups for term in (*group.terms, group.by))]
+    return {name for term in terms for atom in term for name in names_in(atom.node)}

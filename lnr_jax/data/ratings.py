@@ -64,13 +64,13 @@ def matching(patterns: Iterable[str], names: list[str], spared: Container[str | 
 
 def other_uses(table: Table, options: Data, covariates: Iterable[str]) -> set[str | None]:
     """The columns of a wide table that are items only if they are named as such."""
-    names = [options.person or "person", *options.derive, *table.added, *covariates]
+    names = [options.person or "person", *table.added, *covariates]
     return set() if options.item else set(map(table.find, names))
 
 
 def refuse_unknown(table: Table, options: Data, column: str) -> None:
     """A covariate must not take a code for no answer as one of its values."""
-    if table.find(column) in (None, *map(table.find, [*options.factors, *options.derive])):
+    if table.find(column) in (None, *map(table.find, [*options.factors, *table.added])):
         return
     codes, texts = table.texts(column, coded=True)
     marked = [text for text in texts if text and _key(text) in (*_NO_ANSWER, *map(_key, options.missing))]
@@ -217,6 +217,7 @@ def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterab
             with blame("data", "response"):
                 table.column(options.response)
             code[rows] = _codes(table, options.response, list(scale), options, rows)
+        table.unread[table.find(options.response) or ""] = item < 0
         row, cells = np.arange(len(table)), int((item >= 0).sum())
     else:
         code = np.concatenate([_codes(table, name, scale, options) for name, scale in zip(items, scales, strict=True)])

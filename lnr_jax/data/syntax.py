@@ -37,3 +37,9 @@ def parse(text: str, *, formula: bool = False) -> ast.expr:
         hint = " Write only what follows the ~." if "~" in text else ""
         raise InputError(f"cannot read {text!r}: check its brackets and operators.{hint}") from None
     return tree
+
+
+def names_in(tree: ast.expr) -> set[str]:
+    """Other than those of functions."""
+    functions = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions}

@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -44,6 +44,9 @@ class Table:
     letter_case: str | None = None
     value_labels: dict[str, dict[float, str]] = field(default_factory=dict)  # by column, for one that holds codes
     added: list[str] = field(default_factory=list)  # columns that the source did not have
+    uses: dict[str, str] = field(default_factory=dict)  # by column: read as numbers, labels or codes
+    unread: dict[str, Rows] = field(default_factory=dict)  # by column, cells that the model passed over
+    parent: "Table | None" = None  # a fit's table, whose levels these new rows take
     remarks: list[str] = field(default_factory=list)  # on how it was read
     dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
     moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
@@ -82,6 +85,16 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Rename all but one.")
         return found[0] if found else None
+
+    def respell(self, names: Iterable[str]) -> None:
+        """Give columns the letter case of these names, since parameters are named after them."""
+        new = {header: name for name in sorted(names) if (header := self.find(name)) not in (None, name)}
+        self.frame = self.frame.rename(columns=new)
+        self.dropped = {reason: rows.rename(columns=new) for reason, rows in self.dropped.items()}
+        self.origins = [x._replace(lacks=frozenset(new.get(name, name) for name in x.lacks)) for x in self.origins]
+        self.added = [new.get(name, name) for name in self.added]
+        self.value_labels = {new.get(name, name): x for name, x in self.value_labels.items()}
+        self.uses = {new.get(name, name): x for name, x in self.uses.items()}
 
     def column(self, name: str, also_valid: tuple[str, ...] = ()) -> pd.Series:
         if (header := self.find(name)) is None:
@@ -122,7 +135,7 @@ class Table:
         codes, values = pd.factorize(self.column(name), use_na_sentinel=False)
         return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
 
-    def _level_order(self, name: str) -> list[object] | None:
+    def level_order(self, name: str) -> list[object] | None:
         """The values in order, if the source declares the column to be a factor."""
         column = self.column(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -133,7 +146,8 @@ class Table:
     def texts(self, name: str, tidy: Callable[[object], str] = label, *, coded: bool = False) -> Texts:
         """A blank is "". If all of a column's codes have value labels, those are used, unless `coded`."""
         codes, values = self._distinct(name)
-        names = {} if coded or not self._level_order(name) else self.value_labels.get(self.find(name) or "", {})
+        self.uses[self.find(name) or ""] = "codes" if coded else "labels"
+        names = {} if coded or not self.level_order(name) else self.value_labels.get(self.find(name) or "", {})
         texts = np.array([tidy(names.get(value, value)) for value in values.tolist()], object)
         merged, labels = pd.factorize(np.where(values.isna(), "", texts))
         same, folded = pd.factorize(np.array([self.fold(text) for text in labels], object))
@@ -152,6 +166,7 @@ class Table:
 
     def blank(self, name: str) -> Rows:
         codes, values = self._distinct(name)
+        self.uses.setdefault(self.find(name) or "", "numbers" if self.holds_numbers(name) else "labels")
         return np.asarray(values.isna() | (values.astype(str).str.strip() == ""))[codes]
 
     def positions(self, name: str, labels: list[str], tidy: Callable[[object], str]) -> Int[np.ndarray, " rows"]:
@@ -169,13 +184,17 @@ class Table:
     def factor(self, name: str, tidy: Callable[[object], str] = label) -> Factor:
         codes, labels = self.labels(name, tidy)
         levels = sorted(shown := list(labels), key=natural_order)
-        if order := self._level_order(name):
+        if self.parent is not None:
+            fitted = self.parent.factor(name, tidy)
+            levels, shown = fitted.levels, fitted.shown
+        elif order := self.level_order(name):
             used = set(shown)
             levels = shown = [text for text in dict.fromkeys(map(tidy, order)) if text in used]
         return Factor(str(self.find(name)), pd.Index(levels).get_indexer(labels)[codes], levels, shown)
 
     def numbers_or_nan(self, name: str) -> Float[np.ndarray, " rows"]:
-        if pd.api.types.is_numeric_dtype(column := self.column(name)):
+        self.uses.setdefault(str((column := self.column(name)).name), "numbers")
+        if pd.api.types.is_numeric_dtype(column):
             return column.to_numpy(float, na_value=np.nan)
         codes, cells = self._distinct(name)
         values, doubtful = read_numbers(cells, self.marks)
@@ -191,7 +210,9 @@ class Table:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is mostly numbers. One "NA" must not turn a covariate into a factor."""
-        if self._level_order(name):
+        if self.parent is not None:
+            return self.parent.holds_numbers(name)
+        if self.level_order(name):
             return False
         texts = self._distinct(name)[1][:_SAMPLE].dropna().astype(str).str.strip()
         return bool(2 * texts.str.lstrip("\N{MINUS SIGN}").str.fullmatch(NUMBER_LIKE).sum() >= (texts != "").sum())

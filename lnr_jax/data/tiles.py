@@ -6,7 +6,7 @@ hot path gathers and scatters per trial only for crossed effects, such as those 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +20,7 @@ from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
 _CACHED_TRIALS = 3000  # the temporaries of about this many trials stay in a core's cache
+_WORTH_MERGING = 0.15  # of the trials
 _FEW_TRIALS = 3  # an effect with fewer trials a person and level is crossed, and does not split cells
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
 _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficients
@@ -29,6 +30,8 @@ def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
     """One code for each distinct combination, numbered in sorted order."""
     combined, size = np.zeros(1, int), 1
     for column in codes:
+        if column.dtype.kind == "f" and ((flags := column == 1) | (column == 0)).all():
+            column = flags
         if column.dtype.kind in "bi" and column.min(initial=0) == 0 and column.max(initial=0) < 2**30:
             ranks, count = column, int(column.max(initial=0)) + 1
         else:
@@ -43,6 +46,18 @@ def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
 
 def _varying_rows(array: np.ndarray) -> list[np.ndarray]:
     return list(np.atleast_2d(array)) if array.shape[-1] > 1 else []
+
+
+def distinct(
+    slots: list[Slot], keys: list[np.ndarray], trials: Int[np.ndarray, " chosen"]
+) -> tuple[Int[np.ndarray, " cells"], Int[np.ndarray, " chosen"]]:
+    """One trial for each distinct design and set of keys among `trials`, and which of those each one is like."""
+    arrays = {id(array): array for slot in slots for array in slot}.values()
+    rows = [*keys, *(row for array in arrays for row in _varying_rows(array))]
+    cell = combine([np.zeros(len(trials), int), *(row[trials] for row in rows)])
+    example = np.empty(cell.max() + 1, int)
+    example[cell] = trials
+    return example, cell
 
 
 ByOption = list[Float[Values, "*rows tiles"]]  # apart, since XLA does not vectorise a stacked gradient
@@ -92,7 +107,9 @@ def sum_down(terms: Callable[[Any, Any], Array], gathered: Any, by_trial: Any, r
     crossed, batches = jax.tree.map(lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), (crossed, by_trial))
 
     def plain(spread: dict, crossed: dict, batch: Any) -> tuple[Array, None]:
-        return terms(structure.unflatten([leaf for _, leaf in sorted((spread | crossed).items())]), batch), None
+        return terms(
+            jax.tree.unflatten(structure, [leaf for _, leaf in sorted((spread | crossed).items())]), batch
+        ), None
 
     def with_slopes(spread: dict, crossed: dict, batch: Any) -> tuple[tuple[Array, dict], dict]:
         value, pull_back = jax.vjp(lambda *both: plain(both[0], both[1], batch)[0], spread, crossed)
@@ -122,54 +139,68 @@ def sum_down(terms: Callable[[Any, Any], Array], gathered: Any, by_trial: Any, r
     return summed(by_tile, crossed, batches)
 
 
+def _cell_keys(
+    slots: list[Slot], person: Int[np.ndarray, " trials"]
+) -> tuple[list[np.ndarray], list[np.ndarray], bool]:
+    """What splits cells, the columns of crossed effects, and whether any covariate varies within a cell."""
+    keys, crossed, continuous, seen = [person], list[np.ndarray](), False, list[np.ndarray]()
+    for slot in slots:
+        columns = _varying_rows(slot.column)
+        is_crossed = columns and _FEW_TRIALS * len(pd.unique(combine([person, columns[0]]))) > len(person)
+        (crossed if is_crossed else keys).extend(columns)
+        if not any(np.array_equal(slot.value, other) for other in seen):
+            seen.append(slot.value)
+            if len(pd.unique(slot.value.ravel())) <= _FEW_VALUES:
+                keys.extend(_varying_rows(slot.value))
+            else:
+                continuous = True
+    return keys, crossed, continuous
+
+
 @dataclass(frozen=True)
 class Tiles:
     trial: Int[np.ndarray, "width tiles"]  # padding repeats the tile's first trial
-    filled: Bool[np.ndarray, "width tiles"]
+    count: Int[np.ndarray, "width tiles"]  # of the trials that each place stands for
+    slot: Int[np.ndarray, " trials"]  # each row's place in the flattened tiles
     rows: int  # how many to evaluate at once; it divides the width
 
     @classmethod
-    def plan(cls, slots: list[Slot], person: Int[np.ndarray, " trials"], within: list[np.ndarray]) -> Self:
-        """Trials are sorted by cell and then by `within`, so the order of the rows makes no difference."""
-        keys, crossed = [person], []
-        for slot in slots:
-            columns = _varying_rows(slot.column)
-            is_crossed = columns and _FEW_TRIALS * len(pd.unique(combine([person, columns[0]]))) > len(person)
-            (crossed if is_crossed else keys).extend(columns)
-            if len(pd.unique(slot.value.ravel())) <= _FEW_VALUES:
-                keys.extend(_varying_rows(slot.value))
+    def plan(
+        cls, slots: list[Slot], person: Int[np.ndarray, " trials"], within: list[np.ndarray],
+        mergeable: Bool[np.ndarray, " trials"] | None = None,
+    ) -> Self:  # fmt: skip
+        """Trials are sorted by cell and then by `within`, so the order of the rows makes no difference.
+
+        Those that are alike in both share a place, if enough `mergeable` ones are: times in whole ms often repeat.
+        """
+        keys, crossed, continuous = _cell_keys(slots, person)
         cell = combine(keys)
-        counts = np.bincount(cell)
+        alike = combine([cell, *crossed, *within[::-1]])
+        order = np.argsort(alike, kind="stable")
+        fresh = np.diff(alike[order], prepend=-1) > 0
+        if mergeable is None or continuous or np.mean(~fresh & mergeable[order]) < _WORTH_MERGING:
+            fresh[:] = True
+        counts = np.bincount(cell[kept := order[fresh]])
         sizes, repeats = np.unique(counts, return_counts=True)
         width = min(
             range(1, MAX_WIDTH + 1), key=lambda w: (-(-sizes // w) @ repeats) * (w * _GATHERS_PER_TRIAL + len(slots))
         )
-        order = np.lexsort([*within, combine([cell, *crossed])])
-        rank = np.arange(len(cell)) - np.repeat(np.cumsum(counts) - counts, counts)
-        starts = rank % width == 0
-        place = rank % width, np.cumsum(starts) - 1
-        batches = 1 if jax.default_backend() != "cpu" else min(width, -(-width * int(starts.sum()) // _CACHED_TRIALS))
+        rank = (np.arange(len(kept)) - np.repeat(np.cumsum(counts) - counts, counts)) % width
+        tiles = int((starts := rank == 0).sum())
+        batches = 1 if jax.default_backend() != "cpu" else min(width, -(-width * tiles // _CACHED_TRIALS))
         rows = -(-width // batches)
-        width = -(-width // rows) * rows
-        trial, filled = np.tile(order[starts], (width, 1)), np.zeros((width, starts.sum()), bool)
-        trial[place], filled[place] = order, True
-        return cls(trial, filled, rows)
+        trial, slot = np.tile(kept[starts], (-(-width // rows) * rows, 1)), np.empty(len(order), int)
+        trial.flat[place := rank * tiles + np.cumsum(starts) - 1] = kept
+        slot[order] = place[np.cumsum(fresh) - 1]
+        return cls(trial, np.bincount(slot, minlength=trial.size).reshape(trial.shape), slot, rows)
 
     @classmethod
-    def distinct(
-        cls, slots: list[Slot], keys: list[np.ndarray], trials: Int[np.ndarray, " chosen"]
-    ) -> tuple[Self, Int[np.ndarray, " tiles"]]:
-        """A tile of one trial for each distinct design and set of keys among `trials`, and how many it stands for."""
-        arrays = [row for slot in slots for array in slot for row in _varying_rows(array)]
-        cell = combine([array[trials] for array in (*keys, *arrays)])
-        example = np.empty((1, cell.max() + 1), int)
-        example[0, cell] = trials
-        return cls(example, np.ones(example.shape, bool), 1), np.bincount(cell)
+    def singly(cls, trials: Int[np.ndarray, " tiles"]) -> Self:
+        return cls(trials[None], np.ones((1, len(trials)), int), np.arange(len(trials)), 1)
 
-    @cached_property
-    def slot(self) -> Int[np.ndarray, " trials"]:
-        """Each row's place in the flattened tiles."""
-        return np.flatnonzero(self.filled)[np.argsort(self.trial[self.filled])]
+    @property
+    def filled(self) -> Bool[np.ndarray, "width tiles"]:
+        return self.count > 0
 
     def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
         """Back in the order of the rows."""

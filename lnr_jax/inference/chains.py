@@ -37,15 +37,20 @@ class Chains:
     """`kernel(state, plan, *common)` returns the next state and a history whose first axis is iterations."""
 
     def __init__(
-        self, runtime: Runtime, options: Inference, kernel: Callable, *example: Any, plan_axes: Any = 0
-    ) -> None:
+        self, runtime: Runtime, options: Inference, kernel: Callable, *example: Any, plan_axes: Any = 0,
+        kept: tuple[dict, str] | None = None,
+    ) -> None:  # fmt: skip
+        """`kept` is where, and under what name, to look for the compiled kernel and to leave it."""
         self._runtime, self._plan_axes = runtime, plan_axes
         self._vectorised = vectorised(options)
         state, plan, *common = example
         if self._vectorised:
             kernel = jax.vmap(kernel, (0, plan_axes, *[None] * len(common)))
             state, plan = _stack([state] * options.chains), self._batch([plan] * options.chains)
-        self._kernel = runtime.compile(kernel, state, plan, *common)
+        kernels, name = kept or ({}, "")
+        if (key := (name, self._vectorised and options.chains)) not in kernels:
+            kernels[key] = runtime.compile(kernel, state, plan, *common)
+        self._kernel = kernels[key]
 
     def _batch(self, plans: list[Any]) -> Any:
         """What all chains share stays unbatched, which keeps them in lock step."""

@@ -59,6 +59,11 @@ def _ess(draws: Draws) -> PerParameter:
     return np.where(variance[:, 0] > 0, total / np.maximum(time, 1 / np.log10(total)), total)
 
 
+def mean_ess(draws: Draws) -> PerParameter:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _ess(_split(draws))
+
+
 def quantile(ordered: Float[np.ndarray, "parameters draws"], share: float) -> PerParameter:
     """NumPy's default, for draws that are sorted already."""
     below, part = divmod(share * (ordered.shape[1] - 1), 1)

@@ -7,7 +7,7 @@ from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
-from lnr_jax.inference.runtime import start_runtime, vectorised
+from lnr_jax.inference.runtime import TRACING, start_runtime, vectorised
 from lnr_jax.inference.sampling import Sampler, require_room, sample
 from lnr_jax.inference.target import Target
 
@@ -30,8 +30,8 @@ def run_engine(model: Model, options: Inference, progress: Progress) -> Outcome:
     method = choose_method(model, options)
     require_room(sum(np.size(x) for x in model.start.values()), options)  # a first count, before any tracing
     with start_runtime(options.chains) as runtime:
-        with progress.phase("compile"):
-            target = Target(model, runtime)
+        with progress.phase("compile"), TRACING:
+            target = Target.of(model, runtime)
             require_room(target.partition.size, options)
             # Imported here, while the gradient compiles in the background.
             from lnr_jax.inference.stock import StockSampler

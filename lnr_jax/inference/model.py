@@ -1,6 +1,6 @@
 """What a model gives the engines: a NumPyro program, and optional hints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -67,6 +67,9 @@ class Model:
     """Given the draws so far, which have not converged: whether more would be wasted."""
     whitens_well: bool = False
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
+
+    signature: Hashable | None = None
+    """All that the program and the sweep depend on besides `data`. Models that agree in it share their compiled code."""
 
     def run(self, inputs: Inputs) -> None:
         self.program(*(inputs[:1] if inputs.latents is None else inputs))

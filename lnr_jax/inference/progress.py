@@ -19,6 +19,7 @@ _TITLES = {
     "information": "Finding standard errors",
     "scoring": "Scoring people",
     "diagnostics": "Checking",
+    "replicates": "Fitting replicates",
     "predictive": "Simulating from the fit",
 }
 

@@ -3,17 +3,21 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
+from importlib import import_module
+from threading import RLock
 from typing import Any
 
 import jax
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from lnr_jax.inference.options import Inference
 
 _MAX_COMPILED = 64
 _COMPILED: dict[Hashable, Callable] = {}
+
+TRACING = RLock()  # NumPyro's handlers are one stack for all threads
 
 
 @contextmanager
@@ -36,19 +40,20 @@ class Runtime:
 
     def __init__(self, workers: ThreadPoolExecutor, compilers: ThreadPoolExecutor, chains: int) -> None:
         self._workers, self._compilers = workers, compilers
-        self._options: dict[str, Any] = {}
+        self.options: dict[str, Any] = {}
         if jax.default_backend() == "cpu":
-            self._options["xla_cpu_prefer_vector_width"] = 512
+            self.options["xla_cpu_prefer_vector_width"] = 512
             if chains >= cores():  # with every core busy, splitting an operation only adds hand-overs
-                self._options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+                self.options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(self._workers.map(full_precision()(function), items))
 
     def compile(self, function: Callable, *example: Any) -> Callable:
-        """Trace now, since NumPyro's handlers are not thread-safe, and wait for the compiler at the first call."""
-        lowered = jax.jit(function).lower(*example)
-        future = self._compilers.submit(full_precision()(lowered.compile), self._options)
+        """Trace now, and wait for the compiler at the first call."""
+        with TRACING:
+            lowered = jax.jit(function).lower(*example)
+        future = self._compilers.submit(full_precision()(lowered.compile), self.options)
         return lambda *arguments: future.result()(*arguments)
 
     def compile_once(self, function: Callable, static: Hashable, *example: Any) -> Callable:
@@ -62,13 +67,24 @@ class Runtime:
         return _COMPILED[key]
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Found once, since the search takes longer than a small fit's diagnostics."""
+    import_module("scipy.linalg")  # which has a pool of its own
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """BLAS threads spin between the small products made here, and would starve the chains."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
 @contextmanager
 def start_runtime(chains: int | None = None) -> Iterator[Runtime]:
     """Without `chains`, the work is taken to fill every core."""
     workers, compilers = ThreadPoolExecutor(cores()), ThreadPoolExecutor(3)
     try:
-        # BLAS threads spin between the small products made here, and would starve the chains.
-        with full_precision(), threadpool_limits(1, "blas"):
+        with full_precision(), one_blas_thread():
             yield Runtime(workers, compilers, chains or cores())
     finally:
         workers.shutdown(cancel_futures=True)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
-from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, judge
+from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, USUAL_ESS, judge
 from lnr_jax.inference.deviance import criterion
 from lnr_jax.inference.geometry import Geometry
 from lnr_jax.inference.options import Inference
@@ -17,8 +17,9 @@ from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import Target
 from lnr_jax.memory import require_memory
 
-FIRST_CHECK = 2000  # draws over all chains
-GROWTH = 1.5
+FIRST_CHECK = 2000  # draws over all chains, for the usual ESS
+GROWTH = (1.2, 1.5)  # the least, where the ESS is nearly there, and the most
+_MARGIN = 1.15
 MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
 _MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
 _STORED_BYTES, _WORKING_BYTES = 10, 3000  # for each parameter: in a stored draw and its copies, and in a chain
@@ -64,7 +65,8 @@ class _Store:
 
 
 def _first_goal(options: Inference) -> int:
-    return options.draws or min(options.max_draws, max(200, math.ceil(FIRST_CHECK / options.chains)))
+    share = min(1, options.min_ess / USUAL_ESS)
+    return options.draws or min(options.max_draws, math.ceil(share * max(200, FIRST_CHECK / options.chains)))
 
 
 def require_room(size: int, options: Inference) -> None:
@@ -103,7 +105,9 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
         efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size
         sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)
-        goal = min(budget, _ROUND * math.ceil(GROWTH * goal / _ROUND))
+        shortfall = options.min_ess / (efficiency * stats.diverging.size)
+        growth = np.clip(_MARGIN * shortfall, *GROWTH) if shortfall > 1 else GROWTH[1]
+        goal = min(budget, _ROUND * math.ceil(growth * goal / _ROUND))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
     by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in sums.items()}
     if target.model.has_deviance:

@@ -16,6 +16,7 @@ from numpyro.primitives import Messenger
 from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import gaussian_base
 from lnr_jax.inference.model import Inputs, Model
+from lnr_jax.inference.runtime import TRACING
 from lnr_jax.numerics.arrow import Partition, Values
 
 # Whitening costs the square of these at every step; what does not fit is scaled one coordinate at a time.
@@ -128,7 +129,7 @@ class Layout:
         return values
 
 
-def survey(model: Model) -> tuple[Survey, Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]]:
+def survey(model: Model) -> tuple[Survey, Callable[[Inputs, dict[str, np.ndarray]], dict[str, np.ndarray]]]:
     """The model's sites, and a function from their values to unconstrained ones."""
     surveys, inputs = [], Inputs(model.data, model.latents)
 
@@ -139,6 +140,10 @@ def survey(model: Model) -> tuple[Survey, Callable[[dict[str, np.ndarray]], dict
             model.run(inputs)
         return found.unconstrained
 
-    if not run(inputs, model.start):
+    def unconstrain(inputs: Inputs, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        with TRACING:
+            return jax.device_get(run(inputs, values))
+
+    if not unconstrain(inputs, model.start):
         raise InputError("the model has no latent sites.")
-    return surveys[0], lambda values: jax.device_get(run(inputs, values))
+    return surveys[0], unconstrain

@@ -1,6 +1,7 @@
 """A model's posterior as a function of one unconstrained vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from copy import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from lnr_jax.numerics.small import solve_lower
 
 BATCH = 5  # draws handled by one compiled call
 _SETTLING_SWEEPS = 4
+_MAX_KEPT, _MAX_KEPT_BYTES = 12, 20_000_000  # a kept target holds on to its data
+_KEPT: dict[Hashable, "Target"] = {}
 
 StandIns = dict[str, StandIn]
 Nudges = dict[str, Float[Values, "levels columns"]]
@@ -107,7 +110,7 @@ class Target:
     """The program and its gradient are each traced once here; every kernel reuses those traces."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
-        self.model, self.runtime = model, runtime
+        self.model, self.runtime, self._keys = model, runtime, np.random.default_rng(0)
         found, self.unconstrain = survey(model)
         self.layout, self._plates = Layout(found.sites), found.plates
         self.partition = self.layout.partition
@@ -129,9 +132,28 @@ class Target:
             np.tile(example, (BATCH, 1)), self.non_centred, self.data,
         )  # fmt: skip
         self.sweep = jax.jit(self._sweep)
+        self.kernels: dict[Hashable, Callable] = {}  # that samplers have compiled for it
         if model.latents is not None:
-            self._keys = np.random.default_rng(0)
-            self._compiled_sweep = runtime.compile(self.sweep, self._key(), example, self.non_centred, self.data)
+            self._compiled_sweep = runtime.compile(
+                self.sweep, np.zeros(2, np.uint32), example, self.non_centred, self.data
+            )
+
+    @classmethod
+    def of(cls, model: Model, runtime: Runtime) -> "Target":
+        """With the compiled code of an earlier model of the same form, if there was one."""
+        leaves, structure = jax.tree.flatten((model.data, model.latents, model.start))
+        if model.signature is None or sum(x.nbytes for x in leaves) > _MAX_KEPT_BYTES:
+            return cls(model, runtime)
+        hints = model.plate, model.multimodal, model.walked, model.has_deviance, *runtime.options.items()
+        key = model.signature, hints, structure, *((x.shape, x.dtype) for x in leaves)
+        if key not in _KEPT:
+            if len(_KEPT) >= _MAX_KEPT:
+                del _KEPT[next(iter(_KEPT))]
+            _KEPT[key] = cls(model, runtime)
+        target = copy(_KEPT[key])
+        target.model, target.runtime, target._keys = model, runtime, np.random.default_rng(0)
+        target.data = jax.device_put(Inputs(model.data, model.latents))
+        return target
 
     def _key(self) -> np.ndarray:
         return self._keys.integers(2**32, size=2, dtype=np.uint32)

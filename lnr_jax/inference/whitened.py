@@ -42,7 +42,12 @@ class WhitenedSampler:
         example = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents), self._plan(0, 0), *common
         self._states: list[Chain] = []
         self._chains = Chains(
-            target.runtime, options, build_kernel(target, method), *example, plan_axes=Plan(0, None, None)
+            target.runtime,
+            options,
+            build_kernel(target, method),
+            *example,
+            plan_axes=Plan(0, None, None),
+            kept=(target.kernels, method),
         )
 
     def _arguments(self, centre: Position, geometry: Geometry) -> tuple:

@@ -9,21 +9,12 @@ from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.errors import listing
 from lnr_jax.race.deadlines import reads_rt
-from lnr_jax.race.responses import positions
 from lnr_jax.race.trials import Trials
 
 _FALSE_ALARM = 0.001  # of a pile, over all people
 _EDGE, _EDGE_GAP = 20, 0.04  # the slowest so many trials span less than this share of the way from the median
 _ANTICIPATION, _MANY_ANTICIPATIONS = 0.2, 0.05  # seconds, and a share of a person's trials
 _ENOUGH = 30  # trials to judge a person, or errors to judge an item
-
-
-def _correct(table: Table, options: Data, trials: Trials) -> Bool[np.ndarray, " trials"] | None:
-    """None unless every trial has a correct option."""
-    if trials.stimulus is None:
-        return trials.response == 0 if options.accuracy else None
-    key = positions(table, trials.stimulus, trials.accumulators)
-    return None if (key < 0).any() or len(trials.accumulators) < 2 else trials.choice == key
 
 
 def _piled_up(rt: Float[np.ndarray, " answers"], group: Int[np.ndarray, " answers"]) -> Bool[np.ndarray, " groups"]:
@@ -96,7 +87,8 @@ def _unchosen(table: Table, options: Data, trials: Trials, correct: np.ndarray |
 
 def audit_trials(table: Table, options: Data, trials: Trials) -> tuple[list[str], list[str]]:
     """Facts, and doubts."""
-    counts, late, correct = np.bincount(trials.person.codes), trials.response < 0, _correct(table, options, trials)
+    counts, late = np.bincount(trials.person.codes), trials.response < 0
+    correct = None if trials.key is None else trials.choice == trials.key
     rt, deadlines = trials.rt[~late], trials.rt[late]
     chosen = np.bincount(trials.choice + 1, minlength=len(trials.accumulators) + 1)[1:]
     facts = [

@@ -15,7 +15,6 @@ from lnr_jax.inference.summary import INTERVAL
 from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.model import Arrays, RaceModel
 from lnr_jax.race.series import Series
-from lnr_jax.race.simulation import draw_inside_window
 
 LAGS = 20
 _REPLICATES = 120
@@ -66,7 +65,7 @@ def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[
 
     def compare(number: int) -> list[np.ndarray]:
         parameters, rho, typical = compiled(sites_of(number), arrays)
-        rt = draw_inside_window(race, parameters, rho, np.random.default_rng([seed, number]))
+        rt, _ = race.recorder(race.by_row(parameters), rho and float(rho), np.random.default_rng([seed, number]))
         typical = np.minimum(race.tiles.unpack(typical), log_deadline).clip(low, high)
         residuals = ((x.clip(low, high) - typical) / spread for x in (log_rt, np.log(rt)))
         return [correlate(x - (np.bincount(person, x) / counts)[person]) for x in residuals]

@@ -1,14 +1,12 @@
 """Which trials had no response, and by when."""
 
-import ast
-
 import numpy as np
 from jaxtyping import Bool, Float
 
 from lnr_jax.data.expressions import evaluate, holds
 from lnr_jax.data.labels import option_label
 from lnr_jax.data.options import SECONDS, Data
-from lnr_jax.data.syntax import parse
+from lnr_jax.data.syntax import names_in, parse
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame
 from lnr_jax.race.responses import positions, stimulus_column
@@ -19,8 +17,7 @@ _MAX_OVERRUNS = 0.05  # software may record a few answers just past the deadline
 
 
 def reads_rt(expression: str | None, table: Table, options: Data) -> bool:
-    names = (node.id for node in ast.walk(parse(expression or "0")) if isinstance(node, ast.Name))
-    return table.find(options.rt) in map(table.find, names)
+    return table.find(options.rt) in map(table.find, names_in(parse(expression or "0")))
 
 
 def _withheld(table: Table, options: Data) -> Bool[np.ndarray, " trials"]:

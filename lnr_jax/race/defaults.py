@@ -5,24 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
-from lnr_jax.errors import InputError, blame
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
-from lnr_jax.regression.priors import Prior, make_prior
-
-
-def contaminant_density(text: str | None, rt: Float[np.ndarray, " trials"]) -> tuple[str, Prior]:
-    """The default has mass near zero and a polynomial tail, and no single trial can change its scale."""
-    from_data = {None: f"half_cauchy({np.nanmedian(rt):.2g})", "uniform": f"uniform({np.nanmin(rt)}, {np.nanmax(rt)})"}
-    text = from_data.get(text, text) or ""
-    with blame("model", "contaminants", "density"):
-        prior = make_prior([text], ())
-        if prior.low is None or prior.low < 0:
-            raise InputError(f"{text} is not a distribution of positive times. Use one such as half_normal(0.2).")
-    return text, prior
 
 
 def with_default_formulas(model: Race, trials: Trials) -> Race:

@@ -1,6 +1,6 @@
 """The formula-driven race model, as a NumPyro program."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import xarray as xr
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from lnr_jax.data.design import Axis
 from lnr_jax.data.options import Data
@@ -19,7 +19,9 @@ from lnr_jax.inference.model import Model, SiteDraws
 from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.race import autoregression
-from lnr_jax.race.defaults import contaminant_density, parameters_of, with_default_formulas
+from lnr_jax.race.contaminants import ContaminantTimes
+from lnr_jax.race.defaults import parameters_of, with_default_formulas
+from lnr_jax.race.draws import Recorder
 from lnr_jax.race.halves import Halves, split_series
 from lnr_jax.race.likelihood import Observed, TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
@@ -31,7 +33,7 @@ from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.conjugate import Pattern
 from lnr_jax.regression.linear import build_predictor
 from lnr_jax.regression.parameter import PERSON, Predictor, labelled
-from lnr_jax.regression.priors import Prior, PriorBook
+from lnr_jax.regression.priors import PriorBook
 
 _FEW_TRIALS = 10  # for each parameter
 _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
@@ -39,7 +41,7 @@ _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 class Arrays(NamedTuple):
     observed: Observed  # in tiles
-    answered: Bool[Values, "width tiles"]
+    count: Float[Values, "width tiles"]  # of answered trials
     person: Int[Values, " tiles"]
     designs: dict[str, PackedDesign]
     constants: dict[str, Any]
@@ -98,52 +100,41 @@ class RaceModel:
         self._dtype = np.float32 if precision == "mixed" else np.float64
         slots = {name: predictor.slots for name, predictor in self.predictors.items()}
         every_slot = [slot for own in slots.values() for slot in own]
-        self.tiles = tiles = Tiles.plan(every_slot, trials.person.codes, [trials.response, trials.rt])
-        if options.contaminants:
-            found = contaminant_density(options.contaminants.density, trials.timed)
-            self.priors["contaminant density"], self.contaminant = found
-        self._observed, cdf = self._observe(), partial(self._contaminant, "cdf") if options.contaminants else None
+        keys = [*([] if trials.available is None else trials.available), trials.response + 1, trials.rt]
+        answered = trials.response >= 0
+        self.tiles = tiles = Tiles.plan(every_slot, trials.person.codes, keys, answered if observed else None)
+        self.contaminant = (
+            ContaminantTimes(options.contaminants.density, trials.timed) if options.contaminants else None
+        )
+        self.priors |= {"contaminant density": self.contaminant.text} if self.contaminant else {}
+        self._observed = trials.observed(self.contaminant, self._dtype)
         self.arrays = Arrays(
             jax.tree.map(lambda x: x[tiles.trial], self._observed),
-            tiles.filled & (trials.response >= 0)[tiles.trial],
+            (tiles.count * answered[tiles.trial]).astype(self._dtype),
             trials.person.codes[tiles.trial[0]].astype(np.int32),
             {name: tiles.pack(own, self._dtype) for name, own in slots.items()},
             constants,
-            {} if options.ar1 else make_tallies(trials, slots, cdf, self._dtype),
+            {} if options.ar1 or not observed else make_tallies(trials, slots, self.contaminant, self._dtype),
             self.halves if options.ar1 else None,
         )
+
+    def by_row(self, tiled: TrialParameters) -> TrialParameters:
+        return jax.tree.map(self.tiles.unpack, tiled)
+
+    @property
+    def recorder(self) -> Recorder:
+        return Recorder(self.trials, self.series if self.options.ar1 else None, self.contaminant)
 
     @cached_property
     def chain(self) -> Series:
         """The trials as the model links them."""
         if self.options.ar1 and self.series:
             return self.series
-        return Series.unlinked(self.tiles.trial.T[self.tiles.filled.T])
+        return Series.unlinked(np.lexsort(np.divmod(self.tiles.slot, self.tiles.trial.shape[1])))
 
     @cached_property
     def halves(self) -> Halves:
         return split_series(self.chain, self.trials.person.codes, self.tiles, self._with_time_outs)
-
-    def _contaminant(self, function: str, times: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-        """The contaminant times' `log_prob` or `cdf`."""
-
-        @jax.jit
-        def evaluate(prior: Prior, times: Array) -> Array:
-            if function == "cdf":
-                return jnp.where(times == jnp.inf, 1, prior.base().cdf(jnp.clip(times, prior.low, prior.high)))
-            return jnp.where(prior.distribution().support(times), prior.base().log_prob(times), -jnp.inf)
-
-        with jax.enable_x64(True):
-            return np.asarray(evaluate(self.contaminant, times))
-
-    def _observe(self) -> Observed:
-        """In the order of the rows, with time-outs left for the tallies."""
-        trials, log_contaminant = self.trials, None
-        rt = np.where(trials.rt < np.inf, trials.rt, 1)
-        if self.options.contaminants:
-            log_contaminant = (self._contaminant("log_prob", rt) - np.log(trials.offered)).astype(self._dtype)
-        available = None if trials.available is None else list(trials.available)
-        return Observed(rt.astype(self._dtype), trials.response.astype(np.int8), None, log_contaminant, available)
 
     @cached_property
     def _with_time_outs(self) -> Observed:
@@ -151,15 +142,15 @@ class RaceModel:
         observed, late = self._observed, self.trials.response < 0
         if not late.any():
             return observed
-        if (log_contaminant := observed.log_contaminant) is not None:
+        if (log_contaminant := observed.log_contaminant) is not None and self.contaminant:
             with np.errstate(divide="ignore"):
-                survival = np.log1p(-self._contaminant("cdf", self.trials.rt))
+                survival = np.log1p(-self.contaminant.cdf(self.trials.rt))
             log_contaminant = np.where(late, survival, log_contaminant).astype(self._dtype)
         return observed._replace(timed_out=late, log_contaminant=log_contaminant)
 
-    def coefficients(self, arrays: Arrays) -> dict[str, Float[Array, " columns"]]:
+    def coefficients(self, constants: dict[str, Any]) -> dict[str, Float[Array, " columns"]]:
         """Declare the formulas' sites."""
-        return {name: predictor.sample(arrays.constants[name]) for name, predictor in self.predictors.items()}
+        return {name: predictor.sample(constants[name]) for name, predictor in self.predictors.items()}
 
     def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> TrialParameters:
         values = {name: [*map(p.natural, gathered[name].at(covariates[name]))] for name, p in self.predictors.items()}
@@ -171,23 +162,27 @@ class RaceModel:
         """Each value broadcasts to (width, tiles)."""
         return self._natural(_gather(coefficients, arrays.designs), _covariates(arrays.designs))
 
+    def latent_sites(self, constants: dict[str, Any]) -> tuple[dict[str, Array], Array | None]:
+        """Declare them alone, and return the coefficients and rho."""
+        coefficients, prior = self.coefficients(constants), constants.get("rho")
+        return coefficients, prior and jnp.asarray(numpyro.sample("rho", prior.distribution()), self._dtype)
+
     def trial_parameters(self, arrays: Arrays) -> tuple[TrialParameters, Array | None]:
-        """Declare the latent sites alone, and return every trial's parameters, and rho."""
-        parameters, prior = self.parameters(self.coefficients(arrays), arrays), arrays.constants.get("rho")
-        return parameters, prior and jnp.asarray(numpyro.sample("rho", prior.distribution()), self._dtype)
+        coefficients, rho = self.latent_sites(arrays.constants)
+        return self.parameters(coefficients, arrays), rho
 
     def _log_terms(self, gathered: dict[str, Gathered], trials: tuple) -> Float[Array, "rows tiles"]:
-        observed, answered, covariates = trials
-        return jnp.where(answered, log_likelihood(observed, self._natural(gathered, covariates)), 0)
+        observed, count, covariates = trials
+        return count * jnp.where(count > 0, log_likelihood(observed, self._natural(gathered, covariates)), 0)
 
     def program(self, arrays: Arrays, latents: Latents | None = None) -> None:
         if latents is None:
-            coefficients, person = self.coefficients(arrays), arrays.person
-            trials = arrays.observed, arrays.answered, _covariates(arrays.designs)
+            coefficients, person = self.coefficients(arrays.constants), arrays.person
+            trials = arrays.observed, arrays.count, _covariates(arrays.designs)
             terms = sum_down(self._log_terms, _gather(coefficients, arrays.designs), trials, self.tiles.rows)
             for name, tally in arrays.tallies.items():
-                counted = tally.log_terms(self.parameters(coefficients, tally), self.trials.nogo)
-                factor_by_person(name, counted, tally.person)
+                log_mass = tally.event.log_probability(self.parameters(coefficients, tally), self.trials.nogo)
+                factor_by_person(name, tally.power * jnp.ravel(log_mass).astype(float), tally.person)
         else:
             parameters, rho = self.trial_parameters(arrays)
             assert arrays.halves is not None and rho is not None
@@ -231,4 +226,11 @@ class RaceModel:
             report=self.report,
             overfits=_FEW_TRIALS * sum(np.size(x) for x in start.values()) > len(self.trials.rt),
             whitens_well=True,
+            signature=(
+                *self.formulas.items(),
+                *(x.person_site for x in predictors),
+                len(self.trials.accumulators),
+                self.trials.nogo,
+                self.tiles.rows,
+            ),
         )

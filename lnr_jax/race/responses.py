@@ -127,8 +127,9 @@ def nogo_position(table: Table, options: Data, accumulators: list[str]) -> int |
 
 
 def read_available(
-    table: Table, options: Data, accumulators: list[str], nogo: int | None
+    table: Table, options: Data, accumulators: list[str], nogo: int | None, *, whole: bool = True
 ) -> Bool[np.ndarray, "options trials"] | None:
+    """Unless the table is the `whole` of the data, an option may be absent from it."""
     if options.available is None:
         return None
     with blame("data", "available"):
@@ -137,7 +138,7 @@ def read_available(
             frame = table.frame.assign(accumulator=pd.Categorical.from_codes(codes, [name]))
             offered.append(holds(condition, replace(table, frame=frame)))
         available = np.stack(offered)
-        if not (used := available.any(1)).all():
+        if whole and not (used := available.any(1)).all():
             raise InputError(f"it never holds for the option {listing(np.array(accumulators)[~used])}.")
         if (empty := np.asarray(~available.any(0) if nogo is None else ~available[nogo])).any():
             raise InputError(f"it offers {'no' if nogo is None else 'no no-go'} option at {table.place(empty)}.")

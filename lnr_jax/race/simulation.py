@@ -1,30 +1,26 @@
 """Whole data sets simulated from a formula model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+import xarray as xr
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.labels import option_label
 from lnr_jax.data.options import SECONDS, Data, Simulation
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
-from lnr_jax.inference.runtime import full_precision
 from lnr_jax.race.deadlines import unanswered
-from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.model import RaceModel
 from lnr_jax.race.options import Race
-from lnr_jax.race.responses import positions, stimulus_column
-from lnr_jax.race.trials import Trials, read_person
-from lnr_jax.regression.priors import Prior
-from lnr_jax.regression.simulation import design_table, draw_sites, true_values
+from lnr_jax.race.responses import stimulus_column
+from lnr_jax.race.trials import read_person
+from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, design_table, site_sampler, stack_draws
 
-_CHUNK = 2**14  # contaminants are drawn in whole chunks, so that replicates share a compilation
-_MAX_REDRAWS = 50
 _PLACEHOLDER_RT = 0.7  # seconds; default priors scale with it when the design has no times
 
 
@@ -40,7 +36,7 @@ def _with_placeholders(table: Table, options: Data, model: Race, rng: np.random.
         columns[options.order] = pd.Series(rng.random(len(table))).groupby(series).rank().to_numpy(int)
     if options.accuracy and not table.find(options.accuracy):
         columns[options.accuracy] = 1
-    if not options.accuracy and not table.find(options.response):
+    if not options.accuracy and not table.find(options.response) and not (options.nogo and options.rt not in columns):
         stimulus = None if options.key else stimulus_column(table, options)
         keys = table.factor(stimulus, option_label).levels if stimulus else sorted(set(options.key.values()))
         if not (choices := options.accumulators or keys):
@@ -49,80 +45,51 @@ def _with_placeholders(table: Table, options: Data, model: Race, rng: np.random.
     return replace(table, frame=table.frame.assign(**columns))
 
 
-@partial(jax.jit, static_argnums=2)
-def _contaminant_times(times: Prior, seed: int, chunks: int) -> Float[Array, " draws"]:
-    return times.base().sample(jax.random.key(seed), (chunks * _CHUNK,))
+class Simulator(DesignSimulator):
+    def __init__(self, design: Table | None, data: Data, model: Race, *, observed: bool = False) -> None:
+        simulation = data.simulate or Simulation()
+        table = design_table(simulation) if design is None else design
+        self._table = table = _with_placeholders(table, data, model, np.random.default_rng(0))
+        exclude_and_derive(table, data if design is not None else data.model_copy(update={"exclude": []}))
+        self._race = race = RaceModel(table, data, model, "float64", observed=observed)
+        self._data, self._model, self.size = data, model, len(table)
+        given = {name: x for name, x in simulation.parameters.items() if name not in race.switched_off}
+        if not observed and race.trials.deadline is None:
+            raise InputError("simulating time-outs needs every trial's deadline.", ("data", "deadline"))
+        if not isinstance(rho := given.get("rho", 0), str) and np.max(np.abs(rho)) >= 1:
+            raise InputError("it must lie strictly between -1 and 1.", (*PARAMETERS, "rho"))
+        self._sampler = partial(site_sampler, given=given, ranges=race.ranges)
 
+    @cached_property
+    def _draw(self) -> Callable:
+        return self._sampler(self._race.trial_parameters, self._race.arrays._replace(halves=None))
 
-def draw_trials(
-    race: RaceModel, parameters: TrialParameters, rho: Array | None, rng: np.random.Generator
-) -> tuple[Float[np.ndarray, " trials"], Int[np.ndarray, " trials"]]:
-    """Times and responses for the model's rows, with no deadline."""
-    mu, sigma = (np.stack([race.tiles.unpack(x) for x in by_option], 1) for by_option in parameters[:2])
-    residuals = sigma * rng.standard_normal(mu.shape)
-    finish = mu + (residuals if rho is None else race.chain.carry(residuals, float(rho)))
-    offered = np.ones((1, 1), bool) if race.trials.available is None else race.trials.available.T
-    response = np.where(offered, finish, np.inf).argmin(1)
-    rt = race.tiles.unpack(parameters.shift) + np.exp(finish[np.arange(len(finish)), response])
-    if parameters.rate is not None:
-        stray = np.flatnonzero(rng.random(len(rt)) < race.tiles.unpack(parameters.rate))
-        times = _contaminant_times(race.contaminant, rng.integers(2**31), len(stray) // _CHUNK + 1)
-        rt[stray] = np.asarray(times)[: len(stray)]
-        guess = rng.integers(race.trials.offered[stray])
-        response[stray] = (np.broadcast_to(offered, mu.shape)[stray].cumsum(1) <= guess[:, None]).sum(1)
-    return rt, response
+    def parameters(self, seeds: list[int]) -> xr.Dataset:
+        draw = self._sampler(self._race.latent_sites, self._race.arrays.constants)
+        return self._race.report(stack_draws([draw(seed)[0] for seed in seeds]))
 
+    def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:
+        """As software would write it. A time-out has a blank response, and its deadline for a time."""
+        race, data, trials, (sites, (tiled, rho)) = self._race, self._data, self._race.trials, self._draw(seed)
+        rt, response = race.recorder(race.by_row(tiled), rho and float(rho), np.random.default_rng(seed))
+        table = replace(self._table, frame=self._table.frame.copy(), dropped=dict(self._table.dropped))
+        late, made = response < 0, replace(trials, rt=rt, response=response)
+        table.frame[table.find(data.rt)] = np.ceil((made.timed / SECONDS[data.time_unit] * 1e6).round(3)) / 1e6
+        answers = np.array(trials.accumulators, object)[made.choice]
+        answers = (made.choice == trials.key).astype(int).astype(object) if data.accuracy else answers
+        column = table.find(data.accuracy or data.response) or data.response
+        table.frame[column] = pd.Series(answers, table.frame.index).mask(made.choice < 0).infer_objects()
+        if (unanswered(table, data) != late).any():
+            message = f"simulated time-outs have a blank {column}, so write missing({column})."
+            raise InputError(message, ("data", "timeout"))
+        return table, race.report(stack_draws([sites]))
 
-def draw_inside_window(
-    race: RaceModel, parameters: TrialParameters, rho: Array | None, rng: np.random.Generator
-) -> Float[np.ndarray, " trials"]:
-    """Times as they would be recorded: at most the deadline, and drawn again while they would be trimmed."""
-    trials = race.trials
-    assert trials.deadline is not None and trials.nogo is None
-    rt = np.minimum(draw_trials(race, parameters, rho, rng)[0], trials.deadline)
-    if trials.window is None:
-        return rt
-    for _ in range(_MAX_REDRAWS):
-        if not (outside := rt != rt.clip(*trials.window)).any():
-            break
-        rt[outside] = np.minimum(draw_trials(race, parameters, rho, rng)[0], trials.deadline)[outside]
-    return rt.clip(*trials.window)
-
-
-def _record(table: Table, options: Data, trials: Trials, rt: np.ndarray, response: np.ndarray) -> None:
-    """Write the trials as software would. A time-out has a blank response and its deadline for a time."""
-    if trials.deadline is None:
-        raise InputError("simulating time-outs needs every trial's deadline.", ("data", "deadline"))
-    frame, late = table.frame, (rt > trials.deadline) | (response == trials.nogo)
-    rt = np.where(late, trials.deadline if trials.nogo is None else np.nan, rt)
-    frame[table.find(options.rt)] = np.ceil((rt / SECONDS[options.time_unit] * 1e6).round(3)) / 1e6
-    response = response if trials.nogo is None else np.where(late, trials.nogo, response)
-    answers = np.array(trials.accumulators, object)[response]
-    if options.accuracy:
-        correct = positions(table, trials.stimulus, trials.accumulators) if trials.stimulus else 0
-        answers = (response == correct).astype(int).astype(object)
-    column = table.find(options.accuracy or options.response) or options.response
-    frame[column] = pd.Series(answers, frame.index).mask(late & (trials.nogo is None)).infer_objects()
-    if (unanswered(table, options) != late).any():
-        raise InputError(f"simulated time-outs have a blank {column}, so write missing({column}).", ("data", "timeout"))
-
-
-def simulate(design: Table | None, options: Data, model: Race, seed: int) -> tuple[pd.DataFrame, pd.Series]:
-    """The design's rows with new times and responses, and the true values."""
-    simulation, rng = options.simulate or Simulation(), np.random.default_rng(seed)
-    table = _with_placeholders(design_table(simulation) if design is None else design, options, model, rng)
-    exclude_and_derive(table, options if design is not None else options.model_copy(update={"exclude": []}))
-    race = RaceModel(table, options, model, "float64", observed=False)
-    with full_precision():
-        key, given = (
-            jax.random.key(seed),
-            {k: v for k, v in simulation.parameters.items() if k not in race.switched_off},
-        )
-        sites, (parameters, rho) = draw_sites(race.trial_parameters, race.arrays, given, race.ranges, key)
-        if rho is not None and abs(rho) >= 1:
-            raise InputError("it must lie strictly between -1 and 1.", ("data", "simulate", "parameters", "rho"))
-        rt, response = draw_trials(race, parameters, rho, rng)
-    _record(table, options, race.trials, rt, response)
-    added = [*options.derive, *[options.stimulus or "stimulus"] * bool(options.key)]
-    frame = table.frame.drop(columns=added).reset_index(drop=True)
-    return frame, true_values(race.report, sites)
+    def for_fitting(self, *, freeze_priors: bool) -> tuple[Data, Race]:
+        """The default priors and contaminant density would otherwise follow each data set's own times."""
+        race, priors = self._race, dict(self._race.priors)
+        density, update = priors.pop("contaminant density", None), dict[str, Any]()
+        if self._model.contaminants:
+            update["contaminants"] = self._model.contaminants.model_copy(update={"density": density})
+        model = self._model.model_copy(update=update | ({"priors": priors} if freeze_priors else {}))
+        named = race.trials.stimulus or not self._data.accuracy
+        return self._data.model_copy(update={"accumulators": race.trials.accumulators} if named else {}), model

@@ -8,6 +8,7 @@ from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.errors import listing
 from lnr_jax.inference.engines import run_engine
+from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.race.audit import audit_trials
@@ -31,6 +32,9 @@ class Study:
         self.data = data.model_copy(
             update={"person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
         )
+
+    def model(self) -> Model:
+        return self._model
 
     def audit(self) -> list[str]:
         series, coding = self._race.series, self._race.coding

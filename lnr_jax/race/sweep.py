@@ -93,7 +93,7 @@ class RaceSweep:
         return _State(coefficients, odd, even, rho, steps)
 
     def _at(self, sites: Sites, arrays: Arrays) -> _State:
-        return self._state(substitute(self._race.coefficients, sites)(arrays), sites, arrays)
+        return self._state(substitute(self._race.coefficients, sites)(arrays.constants), sites, arrays)
 
     def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> Latents | None:
         """Give the indicators quantiles too, so that a shift can jump over trials that are not contaminants yet."""
@@ -173,5 +173,6 @@ def with_sweep(race: RaceModel, *, conjugate: bool) -> Model:
         model,
         data=race.arrays._replace(halves=race.halves, pattern=sweep.pattern),
         sweep=sweep,
+        signature=None if conjugate else model.signature,  # the conjugate steps are compiled with their design
         walked=shift.person_site if shift and conjugate else None,
     )

@@ -9,13 +9,15 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.design import Covariate, Variables
-from lnr_jax.data.formula import Atom, parse_formula
+from lnr_jax.data.formula import Atom, columns_of, parse_formula
 from lnr_jax.data.labels import Factor, option_label, quoted
 from lnr_jax.data.options import SECONDS, Data
 from lnr_jax.data.sources import PERSON_HEADERS
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.race.contaminants import ContaminantTimes
 from lnr_jax.race.deadlines import check_deadlines, read_deadlines, reads_rt, unanswered
+from lnr_jax.race.likelihood import Observed
 from lnr_jax.race.options import Race
 from lnr_jax.race.responses import nogo_position, positions, read_answers, read_available, stimulus_column
 from lnr_jax.race.window import Window, read_window, trim
@@ -35,6 +37,7 @@ class Trials:
     nogo: int | None  # the accumulator that wins unseen; a withheld response is then stored as a time-out
     available: Bool[np.ndarray, "options trials"] | None
     window: Window | None
+    key: Int[np.ndarray, " trials"] | None  # the correct option, if every trial has one
 
     @property
     def choice(self) -> Int[np.ndarray, " trials"]:
@@ -50,6 +53,16 @@ class Trials:
     def timed(self) -> Float[np.ndarray, " trials"]:
         """`rt`, with NaN for a withheld response, whose deadline says nothing of how long the race takes."""
         return self.rt if self.nogo is None else np.where(self.response < 0, np.nan, self.rt)
+
+    @property
+    def median_times(self) -> Float[np.ndarray, " people"]:
+        return pd.Series(self.timed).groupby(self.person.codes).median().to_numpy()
+
+    def observed(self, contaminant: ContaminantTimes | None, dtype: type) -> Observed:
+        """For the density of the answered trials."""
+        rt, available = np.where(self.rt < np.inf, self.rt, 1), None if self.available is None else list(self.available)
+        other = None if contaminant is None else (contaminant.log_prob(rt) - np.log(self.offered)).astype(dtype)
+        return Observed(rt.astype(dtype), self.response.astype(np.int8), None, other, available)
 
 
 @dataclass
@@ -78,7 +91,7 @@ class RaceVariables(Variables):
 
     def _match(self, name: str, column: str) -> Covariate:
         same = np.arange(len(self.accumulators))[:, None] == positions(self.table, column, self.accumulators)
-        if not same.any():
+        if not (same.any() or self.fitted):
             raise InputError(
                 f"{name} is never true: column {column!r} holds {listing(self.table.texts(column)[1], 5)}, "
                 f"but the accumulators are {listing(self.accumulators)}. Use the same labels for both."
@@ -141,6 +154,11 @@ def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " tri
 
 def read_trials(table: Table, options: Data, model: Race, *, observed: bool = True) -> Trials:
     """Rows outside the window leave the table. Unless the times are `observed`, they are placeholders."""
+    for key in ("mu", "sigma", "shift"):
+        with blame("model", key):
+            table.respell(
+                {options.person or "person", *columns_of(getattr(model, key) or "1")} - {"accumulator", "match"}
+            )
     late = unanswered(table, options)
     late = late[trim(table, options, late)] if observed else late
     rt = _times(table, options, late)
@@ -148,7 +166,7 @@ def read_trials(table: Table, options: Data, model: Race, *, observed: bool = Tr
     accumulators, response = read_answers(table, options, stimulus, late)
     nogo, deadline = nogo_position(table, options, accumulators), read_deadlines(table, options, late)
     available = read_available(table, options, accumulators, nogo)
-    window = read_window(table, options) if observed else None
+    window = read_window(table, options)
     known = not np.isnan(deadline).any() and not reads_rt(options.deadline, table, options)
     if window and not known:
         raise InputError("with data.window, every trial needs its deadline, answered or not.", ("data", "deadline"))
@@ -160,7 +178,11 @@ def read_trials(table: Table, options: Data, model: Race, *, observed: bool = Tr
         remedy = "Correct data.available, or exclude such rows."
         table.refuse(options.accuracy or options.response, absent, "is an option that was not offered", remedy)
     rt[late] = deadline[late]
-    return Trials(rt, response, accumulators, person, stimulus, deadline if known else None, nogo, available, window)
+    key = positions(table, stimulus, accumulators) if stimulus else np.full(len(table), 0 if options.accuracy else -1)
+    return Trials(
+        rt, response, accumulators, person, stimulus, deadline if known else None, nogo, available, window,
+        key if len(accumulators) > 1 and (key >= 0).all() else None,
+    )  # fmt: skip
 
 
 def _per_option(table: Table, columns: dict[str, str], trials: Trials) -> Float[np.ndarray, "options trials"]:

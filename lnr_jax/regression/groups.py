@@ -25,7 +25,7 @@ from lnr_jax.regression.priors import PriorBook
 _MAX_PADDING = 2  # nested levels join the people's blocks unless that more than doubles their number
 
 
-def _cross(factors: list[Factor]) -> Factor:
+def cross(factors: list[Factor]) -> Factor:
     """The combinations that occur, labelled "a, b"."""
     if len(factors) == 1:
         return factors[0]
@@ -52,10 +52,16 @@ def _seat(group: Factor, person: Factor) -> tuple[np.ndarray, tuple[int, ...]]:
     return np.arange(count), (count,)
 
 
+def group_names(prefix: str, terms: list[Term], axis: Axis) -> tuple[list[str], str]:
+    """Of each term's effects, and of their common site."""
+    names = [f"{prefix}_{name}|{axis.dim}" for name in (*(t.name for t in terms), "+".join(t.name for t in terms))]
+    return names[:-1], names[-1]
+
+
 class GroupEffects:
     def __init__(self, parameter: Parameter, group: formula.Group, variables: Variables, book: PriorBook) -> None:
         self.factors = variables.grouping(group.by)
-        self.grouping = _cross(self.factors)
+        self.grouping = cross(self.factors)
         if len(self.grouping.levels) < 2:
             raise InputError(f"{self.grouping.name} has one level, so it cannot have group effects. Remove the term.")
         self.terms = variables.code(group.terms)
@@ -68,9 +74,7 @@ class GroupEffects:
         self.axis = Axis.of(self.grouping)
         self._means: dict[int, str] = {}  # fixed sites, by the position of the term that they centre
 
-        prefix = parameter.link.prefix + parameter.name
-        self.names = [f"{prefix}_{term.name}|{self.axis.dim}" for term in self.terms]
-        self.site = f"{prefix}_{'+'.join(term.name for term in self.terms)}|{self.axis.dim}"
+        self.names, self.site = group_names(parameter.link.prefix + parameter.name, self.terms, self.axis)
         self.correlation = f"cor_{self.site}" if group.correlated and self.columns > 1 else None
         self.constants: dict[str, Any] = {
             f"sd_{name}": book.prior(

@@ -25,10 +25,12 @@ from lnr_jax.data.design import (
     refuse_aliased,
     reserve,
     row_shape,
+    select,
     stack,
 )
 from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.labels import Factor
+from lnr_jax.data.tiles import distinct
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.outcome import MANY
@@ -95,22 +97,27 @@ class Linear:
 
     def _least_squares(self) -> dict[str, np.ndarray]:
         """Coefficients that come close to the family's guess."""
-        guess = self._parameter.link.forward(self._parameter.guess)
-        shape = np.broadcast_shapes(row_shape(self.slots), guess.shape)
-        design, fixed_end = as_matrix(self.slots, shape, self.columns), self._edges[len(self.fixed)]
-        residual, solution = np.broadcast_to(guess, shape).ravel(), np.zeros(self.columns)
+        guess, ceiling = np.atleast_2d(self._parameter.link.forward(self._parameter.guess)), self._parameter.ceiling
+        options, trials = np.broadcast_shapes(row_shape(self.slots), guess.shape, np.shape(ceiling))
+        # Trials with the same design enter once, with their mean guess and their number for a weight.
+        example, cell = distinct(self.slots, [], np.arange(trials))
+        weight = np.sqrt(np.tile(counts := np.bincount(cell), options))
+        design = as_matrix(select(self.slots, example), (options, len(example)), self.columns)
+        means = [np.bincount(cell, own) / counts for own in np.broadcast_to(guess, (options, trials))]
+        residual, solution = weight * np.ravel(means), np.zeros(self.columns)
+        weighted, fixed_end = sparse.diags_array(weight) @ design, self._edges[len(self.fixed)]
         # Fixed effects go first, so that group effects are left with deviations only.
         for columns, ridge in ((slice(fixed_end), 0.0), (slice(fixed_end, None), _RIDGE)):
-            part = design[:, columns]
+            part = weighted[:, columns]
             if part.shape[1]:
-                squares = part.power(2).sum(0)
-                scale = 1 / np.sqrt(squares + ridge * max(squares.sum() / max(part.count_nonzero(), 1), 1e-12))
+                squares, entries = part.power(2).sum(0), (weight**2 @ (part != 0)).sum()
+                scale = 1 / np.sqrt(squares + ridge * max(squares.sum() / max(entries, 1), 1e-12))
                 solution[columns] = (
                     scale * lsqr(part @ sparse.diags_array(scale), residual, iter_lim=15 if not ridge else 3)[0]
                 )
                 residual = residual - part @ solution[columns]
-        if (ceiling := self._parameter.ceiling) is not None and self.fixed:
-            excess = (design @ solution - self._parameter.link.forward(0.9 * ceiling)).max()
+        if ceiling is not None and self.fixed:
+            excess = ((design @ solution)[cell] - self._parameter.link.forward(0.9 * ceiling)).max()
             solution[: self._edges[1]] -= max(excess, 0)  # the first term is the baseline
         pieces = self.split(solution)
         start = {name: pieces[name].reshape(term.shape) for name, term in self.fixed.items()}

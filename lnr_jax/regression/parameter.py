@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from scipy import special
 
 from lnr_jax.data.design import Axis, Slot
+from lnr_jax.errors import InputError
 from lnr_jax.inference.model import PER_UNIT, SiteDraws
 
 PERSON = "person"  # the plate
@@ -70,3 +71,14 @@ def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, p
             values = values.take([index[label] for label in axis.shown], position)
         coords[f"{axis.dim}_2" if axis.dim in coords else axis.dim] = axis.shown
     return xr.DataArray(values, coords, ["chain", "draw", *coords], attrs={PER_UNIT: 1} if per_unit else {})
+
+
+def unlabelled(variable: xr.DataArray, axes: list[Axis]) -> Float[np.ndarray, "draws elements"]:
+    """The inverse of `labelled`, with the chains end to end."""
+    values = variable.values
+    for position, axis in enumerate(axes, 2):
+        places = variable.indexes[variable.dims[position]].get_indexer(axis.labels)
+        if (places < 0).any():
+            raise InputError(f"the fit has no {variable.name} for {axis.labels[places.argmin()]!r}.")
+        values = values if np.array_equal(places, range(values.shape[position])) else values.take(places, position)
+    return values.reshape(values.shape[0] * values.shape[1], -1)

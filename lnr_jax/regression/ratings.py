@@ -1,5 +1,6 @@
 """Tables of ratings to simulate into."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -36,14 +37,15 @@ def rating_design(design: Table | None, options: Data) -> Table:
     return table
 
 
-def write_ratings(table: Table, options: Data, ratings: Ratings, codes: Int[np.ndarray, " answers"]) -> pd.DataFrame:
+def write_ratings(table: Table, options: Data, ratings: Ratings, codes: Int[np.ndarray, " answers"]) -> Table:
     """The table with new answers in place of those that `ratings` read from it."""
-    frame = table.frame.drop(columns=list(options.derive)).reset_index(drop=True)
-    for j, (item, scale) in enumerate(zip(ratings.items, ratings.scales, strict=True)):
-        own, column = ratings.item == j, table.find(options.response) if ratings.long else item
-        cells = frame[column].to_numpy(object, copy=True)
-        cells[ratings.row[own]] = np.array([int(x) if x.lstrip("-").isdecimal() else x for x in scale], object)[
-            codes[own]
-        ]
-        frame[column] = cells
-    return frame.infer_objects()
+    frame = table.frame.copy()
+    labels = np.empty((len(ratings.items), ratings.categories.max()), object)
+    for own, scale in zip(labels, ratings.scales, strict=True):
+        own[: len(scale)] = [int(x) if re.fullmatch(r"-?[1-9]\d*|0", x) else x for x in scale]
+    columns = [table.find(options.response)] if ratings.long else ratings.items
+    cells = frame[columns].to_numpy(object, copy=True)
+    cells[ratings.row, 0 if ratings.long else ratings.item] = labels[ratings.item, codes]
+    for column, own in zip(columns, cells.T, strict=True):
+        frame[column] = pd.Series(own, frame.index).infer_objects()
+    return replace(table, frame=frame, added=list(table.added))

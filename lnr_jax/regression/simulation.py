@@ -2,18 +2,23 @@
 
 import math
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+import xarray as xr
 from jaxtyping import Array
 from numpyro import handlers
 
-from lnr_jax.data.options import Simulation
+from lnr_jax.data.options import Data, Simulation
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.inference.model import SiteDraws
+from lnr_jax.inference.runtime import TRACING, full_precision
 from lnr_jax.inference.sites import Message
 from lnr_jax.inference.summary import row_names
 from lnr_jax.regression.priors import make_prior
@@ -45,17 +50,16 @@ def design_table(simulation: Simulation) -> Table:
     return Table.from_frame(frame, "the simulated design")
 
 
-def draw_sites(
+def site_sampler(
     program: Callable[[Any], Any],
     data: Any,
     given: dict[str, float | list[float] | str],
     ranges: dict[str, tuple[float, float]],
-    key: Array,
-) -> tuple[dict[str, np.ndarray], Any]:
-    """Every site's value, given or else drawn from its prior, and what the program returns for them."""
+) -> Callable[[int], tuple[dict[str, np.ndarray], Any]]:
+    """From a seed to every site's value, given or else drawn from its prior, and what the program returns for them."""
     settable: list[str] = []
 
-    def true_value(site: Message) -> Any:
+    def true_value(key: Array, site: Message) -> Any:
         if site["type"] != "sample":
             return None
         name, shape = site["name"], site["fn"].shape()
@@ -73,24 +77,68 @@ def draw_sites(
                 raise InputError(f"this parameter lies between {low:g} and {high:g}.")
         return None if value is None else np.resize(np.asarray(value, float), shape)
 
-    def run(data: Any, key: Array) -> tuple[dict[str, Array], Any]:
-        with handlers.trace() as trace, handlers.seed(rng_seed=key), handlers.substitute(substitute_fn=true_value):
+    @jax.jit
+    def run(data: Any, seed: Array) -> tuple[dict[str, Array], Any]:
+        key = jax.random.key(seed)
+        with (
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=key),
+            handlers.substitute(substitute_fn=partial(true_value, key)),
+        ):
             returned = program(data)
         return {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}, returned
 
+    def draw(seed: int) -> tuple[dict[str, np.ndarray], Any]:
+        with full_precision(), TRACING:
+            return jax.device_get(run(data, np.int64(seed)))
+
     try:
-        drawn = jax.device_get(jax.jit(run)(data, key))
+        draw(0)
     except NotImplementedError:
-        raise InputError(f"{settable[-1]} has a flat prior, so it needs a value.", PARAMETERS) from None
+        raise InputError(
+            f"{settable[-1]} has a flat prior, so it needs a value here, or else a proper prior in model.priors.",
+            PARAMETERS,
+        ) from None
     for name in given:
         if name not in settable:
             advice = f"{nearest(name, settable)} Values can be set for: {listing(settable, 40)}."
             raise InputError(f"the model has no such parameter. {advice}", (*PARAMETERS, name))
-    return drawn
+    return draw
 
 
-def true_values(report: Callable, sites: dict[str, np.ndarray]) -> pd.Series:
+def stack_draws(draws: list[dict[str, np.ndarray]]) -> SiteDraws:
+    """As one chain."""
+    return {name: np.stack([draw[name] for draw in draws])[None] for name in draws[0]}
+
+
+def true_values(truth: xr.Dataset) -> pd.Series:
     """Under the names that a fit's summary has."""
-    reported = report({name: value[None, None] for name, value in sites.items()}).values()
-    truth = {name: value for x in reported for name, value in zip(row_names(x), x.values.ravel(), strict=True)}
-    return pd.Series(truth, name="value").rename_axis("parameter").dropna()
+    values = {name: value for x in truth.values() for name, value in zip(row_names(x), x.values.ravel(), strict=True)}
+    return pd.Series(values, name="value").rename_axis("parameter").dropna()
+
+
+class DesignSimulator(ABC):
+    """A design and a model, compiled once, from which any number of data sets are drawn.
+
+    A family's takes a design or None, the sections `data` and `model`, and `observed`: whether the design's own
+    responses are to bound the priors as they do in a fit.
+    """
+
+    size: int
+    """The observations in one data set."""
+
+    @abstractmethod
+    def parameters(self, seeds: list[int]) -> xr.Dataset:
+        """The reported variables, with a draw for each seed."""
+
+    @abstractmethod
+    def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:
+        """The design with new responses, and the variables behind them."""
+
+    @abstractmethod
+    def for_fitting(self, *, freeze_priors: bool) -> tuple[Data, Any]:
+        """The sections under which its data sets are fitted alike, whatever they happen to hold."""
+
+    def aligned(self, truth: xr.Dataset, posterior: xr.Dataset) -> xr.Dataset:
+        """The truth under the posterior's labels, where those are arbitrary."""
+        return truth

@@ -3,16 +3,18 @@
 import platform
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.outcome import Outcome, per_unit
-from lnr_jax.results.fit import Fit, stored_table
+from lnr_jax.results.result import Result, stored_table
 
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
+
+Kind = TypeVar("Kind", bound=Result)
 
 
 class Findings(NamedTuple):
@@ -25,17 +27,24 @@ class Findings(NamedTuple):
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
-def make_fit(findings: Findings, record: dict[str, Any], seconds: dict[str, float]) -> Fit:
+def make_result(
+    kind: type[Kind],
+    findings: Findings,
+    record: dict[str, Any],
+    seconds: dict[str, float],
+    source: xr.Dataset | None = None,
+) -> Kind:
     outcome = findings.outcome
     groups = {"posterior": outcome.posterior, "sample_stats": outcome.sample_stats}
     numbers = {dim: outcome.posterior[dim].values for dim in ("chain", "draw")}
     tree = xr.DataTree.from_dict({name: x.assign_coords(numbers) for name, x in groups.items() if x is not None})
-    tree["posterior"].attrs |= {"inference_library": "lnr_jax", "inference_library_version": _versions()["lnr-jax"]}
+    tree["posterior"].attrs |= {"inference_library": "lnr_jax", "inference_library_version": versions()["lnr-jax"]}
     tree.update({f"table_{title}": xr.DataTree(stored_table(x)) for title, x in (findings.tables or {}).items()})
+    tree.update({} if source is None else {"source": xr.DataTree(source)})
     device = jax.devices()[0]
     run = {
         "converged": outcome.verdict.converged,
@@ -49,6 +58,6 @@ def make_fit(findings: Findings, record: dict[str, Any], seconds: dict[str, floa
         **findings.record,
         "groupings": {title: dim for title, dim in findings.groupings.items() if dim in outcome.posterior.dims},
         "per_unit": per_unit(outcome.posterior),
-        "versions": dict(_versions()),
+        "versions": dict(versions()),
     }
-    return Fit(tree, run, outcome.summary.drop(columns="variable"))
+    return kind(tree, run, outcome.summary.drop(columns="variable"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from lnr_jax.errors import InputError
 
 RECORD = "run.json"
-_TABLES = ("autocorrelation.csv", "candidates.csv", "differences.csv", "scree.csv")
+_TABLES = ("autocorrelation.csv", "candidates.csv", "differences.csv", "scree.csv", "recovery.csv", "replicates.csv")
 _OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv", *_TABLES)
 
 

@@ -1,18 +1,63 @@
-"""report.html: the verdict, the data audit, the estimates and the model, on one self-contained page."""
+"""Self-contained pages: a fit's report, and that of a recovery study."""
+
+import base64
+import inspect
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
 
-from lnr_jax.results.fit import Fit
+from lnr_jax.results.drawing import NothingToDraw
+from lnr_jax.results.fitted import Section
+from lnr_jax.results.result import Result
 
 MAX_ROWS = 200
+_DPI = 110
+
+Drawers = dict[str, Callable[[], Figure]]
 
 
-def render(fit: Fit) -> str:
-    template = Environment(loader=PackageLoader("lnr_jax.results", "."), autoescape=True).get_template("report.html.j2")
+class Picture(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    png: str  # in base 64; empty if it failed
+
+
+def draw_all(drawers: Drawers) -> list[Picture]:
+    """A drawer's docstring is its title and caption."""
+    pictures = []
+    for name, draw in drawers.items():
+        title, _, caption = (inspect.getdoc(draw) or "").partition("\n\n")
+        image = io.BytesIO()
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
+                draw().savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+        except NothingToDraw:
+            continue
+        except Exception as error:  # a picture must not cost the fit
+            caption = f"This could not be drawn: {error!r}"
+        pictures.append(Picture(name, title.removesuffix("."), caption, base64.b64encode(image.getvalue()).decode()))
+    return pictures
+
+
+def render(template: str, **content: Any) -> str:
+    pages = Environment(loader=PackageLoader("lnr_jax.results", "pages"), autoescape=True)
+    return pages.get_template(f"{template}.html.j2").render(most=MAX_ROWS, **content)
+
+
+def render_fit(fit: Result, drawers: Drawers, sections: list[Section], methods: str) -> str:
     tables = {
         title: table.loc[:, ~table.columns.str.endswith((" sd", " se", " lower", " upper"))]
         for title, table in fit.tables().items()
         if title in ("item", "person") or title not in fit.run["groupings"]
     }
-    lags = fit.autocorrelation()
-    return template.render(fit=fit, run=fit.run, population=fit.population(), tables=tables, lags=lags, most=MAX_ROWS)
+    population = fit.population()
+    technical = population.index.str.match("log_|logit_|sd_|cor_") & ("formulas" in fit.run)
+    return render(
+        "fit", fit=fit, run=fit.run, natural=population[~technical], technical=population[technical], tables=tables,
+        pictures=draw_all(drawers), sections=sections, methods=methods,
+    )  # fmt: skip

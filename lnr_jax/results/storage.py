@@ -4,13 +4,14 @@ import json
 import re
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from lnr_jax.errors import InputError
-from lnr_jax.results.fit import Fit
 from lnr_jax.results.folder import RECORD, staged
+from lnr_jax.results.result import Result
 
 FORMAT_VERSION = 1
 _ACTIVE = re.compile(r"(?![-+]?[\d.]+$)[-=+@\t\r]")  # what a spreadsheet would run as a formula
@@ -22,10 +23,12 @@ def _inert(text: object) -> object:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     table = table.assign(**{name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")})
-    table.rename(index=_inert, columns=_inert).rename_axis(_inert(table.index.name)).to_csv(path, float_format="%.8g")
+    table.rename(index=_inert, columns=_inert).rename_axis([*map(_inert, table.index.names)]).to_csv(
+        path, float_format="%.8g"
+    )
 
 
-def save(fit: Fit, folder: Path, *, overwrite: bool) -> None:
+def save(fit: Result, folder: Path, page: str | None, seconds: dict[str, float], *, overwrite: bool) -> None:
     began = time.perf_counter()
     with staged(folder, overwrite=overwrite) as stage:
         write_csv(fit.summary(), stage / "summary.csv")
@@ -35,26 +38,22 @@ def save(fit: Fit, folder: Path, *, overwrite: bool) -> None:
         if len(lags := fit.autocorrelation()):
             write_csv(lags, stage / "autocorrelation.csv")
         fit.posterior.to_netcdf(stage / "posterior.nc", engine="h5netcdf")
-        if fit.run["config"]["report"]:
-            from lnr_jax.results.report import render
-
-            (stage / "report.html").write_text(render(fit), "utf-8")
+        if page:
+            (stage / "report.html").write_text(page, "utf-8")
         record = fit.run | {
             "format_version": FORMAT_VERSION,
-            "seconds": fit.run["seconds"] | {"writing": round(time.perf_counter() - began, 3)},
+            "seconds": fit.run["seconds"] | seconds | {"writing": round(time.perf_counter() - began, 3)},
             "files": sorted(file.name for file in stage.iterdir()),
         }
         (stage / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
-def load(folder: Path | str) -> Fit:
-    """Open a fit that `lnr-jax fit` or `Fit.save` wrote."""
-    folder = Path(folder)
+def read(folder: Path) -> tuple[xr.DataTree, dict[str, Any], pd.DataFrame]:
     try:
         run = json.loads((folder / RECORD).read_text("utf-8"))
         if run["format_version"] > FORMAT_VERSION:
             raise ValueError(f"its format, {run['format_version']}, needs a newer release of lnr_jax")
         summary = pd.read_csv(folder / "summary.csv", index_col="parameter", keep_default_na=False, na_values=[""])
-        return Fit(xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"), run, summary)
+        return xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"), run, summary
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"cannot open {folder} as a fit: {error}.") from None

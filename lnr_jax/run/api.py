@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,15 +12,15 @@ import pandas as pd
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.sources import Source, open_table
+from lnr_jax.data.stored import store_table
 from lnr_jax.data.table import Table
 from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
-from lnr_jax.results.findings import Findings, make_fit
-from lnr_jax.results.fit import Fit
-from lnr_jax.results.storage import load
-from lnr_jax.run.config import Config, ConfigFile, Family
+from lnr_jax.results.findings import Findings, make_result
+from lnr_jax.run.config import Config, ConfigFile, Family, family_module
+from lnr_jax.run.fit import Fit, load
 
 
 class Study(Protocol):
@@ -33,12 +32,10 @@ class Study(Protocol):
 
     def audit(self) -> list[str]: ...
 
+    def model(self) -> Any:
+        """What an engine takes, to estimate the parameters and no more."""
+
     def run(self, progress: Progress) -> Findings: ...
-
-
-def _module(model: Family, name: str) -> Any:
-    """Only the family in use is imported."""
-    return import_module(f"lnr_jax.{model.family}.{name}")
 
 
 def _warn_unless_converged(fit: Fit) -> Fit:
@@ -57,7 +54,8 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
         else:
             raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
         exclude_and_derive(table, config.data)
-        study: Study = _module(config.model, "study").Study(table, config.data, config.model, config.inference)
+        study: Study = family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
+        stored = store_table(table)
     audit = [*table.audit(), *study.audit()]
     progress.say("\n".join(audit))
     file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
@@ -66,7 +64,7 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
         "config": resolved.model_dump(mode="json"),
         "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
     }
-    return make_fit(study.run(progress), record, progress.seconds)
+    return make_result(Fit, study.run(progress), record, progress.seconds, stored)
 
 
 def fit(
@@ -120,7 +118,7 @@ def fit_numpyro(
     record = {"config": {"inference": options.model_dump(mode="json"), "report": True}, "data": {}}
     shown = Progress(show=progress)
     findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
-    return _warn_unless_converged(make_fit(findings, record, shown.seconds))
+    return _warn_unless_converged(make_result(Fit, findings, record, shown.seconds))
 
 
 def simulate(
@@ -131,10 +129,14 @@ def simulate(
     The rows are those of `design`, or else of `data.file` or `data.simulate`. Parameters that `data.simulate`
     gives no value are drawn from their priors.
     """
+    from lnr_jax.regression.simulation import true_values
+
     options = Config.model_validate({"model": model, "data": data or {}}).data
     design = options.file if design is None else design
     table = None if design is None else open_table(design, options)
-    return _module(model, "simulation").simulate(table, options, model, seed)
+    made, truth = family_module(model, "simulation").Simulator(table, options, model)(seed)
+    computed = [*options.derive, *[options.stimulus or "stimulus"] * bool(options.key)]
+    return made.frame.drop(columns=computed).reset_index(drop=True), true_values(truth)
 
 
 def score(
@@ -151,5 +153,5 @@ def score(
     table = open_table(source, config.data)
     table.fitted_moments = run["scoring"]["moments"]
     exclude_and_derive(table, config.data)
-    scorer = _module(config.model, "scores").score
+    scorer = family_module(config.model, "scores").score
     return scorer(table, config.data, config.model, run["scoring"], config.inference, Progress(show=progress))

@@ -1,6 +1,7 @@
 """The `lnr-jax` command. Heavy imports wait until the config has been read."""
 
 import atexit
+import csv
 import gc
 import os
 import shlex
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,6 +32,7 @@ TEMPLATES = (
     "grm",
     "stm-bayes",
 )
+_ANOTHER_OUT = "Choose another --out, or replace it with --overwrite."
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -38,6 +40,7 @@ ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML confi
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change an option, as in inference.chains=8.")
 ]
+FitPath = Annotated[Path, typer.Argument(metavar="FIT", help="The folder of a fit.", show_default=False)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 
 
@@ -100,12 +103,11 @@ def fit(
         out = out or config.with_name(f"{config.stem}-fit")
         check_destination(out, overwrite=overwrite)
         from lnr_jax.inference.progress import Progress
-        from lnr_jax.results.storage import save
         from lnr_jax.run.api import run_config
 
         with file.locating_errors():
             result = run_config(file.config, data, Progress(show=not quiet))
-        save(result, out, overwrite=overwrite)
+        result.save(out, overwrite=overwrite)
     if not quiet:
         typer.echo(f"\n{result.table_text()}\n")
     typer.echo(f"{result.verdict()}\nResults are in {out}")
@@ -144,13 +146,13 @@ def simulate(
     with _plain_errors():
         file = ConfigFile(config, settings or [])
         if not overwrite:
-            _refuse_existing(out, _truth_path(out), remedy="Choose another --out, or replace it with --overwrite.")
+            _refuse_existing(out, _truth_path(out), remedy=_ANOTHER_OUT)
         _write_simulation(file, data, out, seed)
 
 
 @app.command()
 def score(
-    fit: Annotated[Path, typer.Argument(metavar="FIT", help="The folder of a fit.", show_default=False)],
+    fit: FitPath,
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The new people's answers.")] = None,
     data: Annotated[Path | None, typer.Option(help="The same as FILE.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
@@ -169,8 +171,9 @@ def score(
             raise InputError("--set can change only the data section here.")
         if not overwrite or out.resolve() == source.resolve():
             _refuse_existing(out, remedy="Choose another --out, or replace an earlier result with --overwrite.")
-        from lnr_jax.results.storage import load, write_csv
+        from lnr_jax.results.storage import write_csv
         from lnr_jax.run.api import score as score_people
+        from lnr_jax.run.fit import load
 
         with plain_validation(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             scores = score_people(fitted := load(fit), source, data=changes.get("data"), progress=True)
@@ -180,6 +183,103 @@ def score(
     if not fitted.converged:
         typer.echo("The fit did NOT CONVERGE, so do not report these scores.")
         raise typer.Exit(NOT_CONVERGED)
+
+
+def _write_table(table: Any, out: Path | None) -> None:
+    from lnr_jax.results.storage import write_csv
+
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(table, out)
+
+
+@app.command()
+def compare(
+    fits: Annotated[list[Path], typer.Argument(metavar="FIT...", help="Folders of fits.", show_default=False)],
+    out: Annotated[Path | None, typer.Option(help="A CSV file for the table.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare fits of the same data: by PSIS-LOO, WAIC and DIC, or by AIC, BIC and likelihood-ratio tests."""
+    with _plain_errors():
+        tests = out and out.with_suffix(".tests.csv")
+        _refuse_existing(*filter(None, [] if overwrite else [out, tests]), remedy=_ANOTHER_OUT)
+        from lnr_jax.run.workflow import compare as compare_fits
+
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            found = compare_fits(*fits)
+        typer.echo(found)
+        _write_table(found.table, out)
+        if len(found.tests):
+            _write_table(found.tests.set_index("smaller"), tests)
+    raise typer.Exit(0 if found.converged else NOT_CONVERGED)
+
+
+@app.command()
+def predict(
+    fit: FitPath,
+    conditions: Annotated[list[str], typer.Argument(metavar="COLUMN[=A,B]...", help="Alone, a factor's every level.")],
+    contrast: Annotated[
+        bool, typer.Option("--contrast", help="Differences from the first column's first value.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(help="A CSV file for the table.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict a race's accuracy and mean times in conditions, or their contrasts, with intervals."""
+    with _plain_errors():
+        _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
+        from lnr_jax.run.fit import load
+
+        pairs = (text.partition("=") for text in conditions)
+        wanted, fitted = {name: next(csv.reader([values])) if values else None for name, _, values in pairs}, load(fit)
+        table = (fitted.contrast if contrast else fitted.predict)(wanted)
+        typer.echo(table.to_string(float_format="{:.3f}".format))
+        _write_table(table, out)
+    if not fitted.converged:
+        typer.echo("The fit did NOT CONVERGE, so do not report these.")
+        raise typer.Exit(NOT_CONVERGED)
+
+
+@app.command()
+def report(
+    fit: FitPath,
+    out: Annotated[Path | None, typer.Option(help="The page to write.", show_default="FIT/report.html")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the report of a saved fit. The fit's own report.html is made afresh."""
+    with _plain_errors():
+        _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
+        from lnr_jax.run.fit import load
+
+        page, out = load(fit).report(), out or fit / "report.html"
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(page, "utf-8")
+    typer.echo(f"Wrote {out}")
+
+
+@app.command()
+def recover(
+    config: ConfigPath,
+    data: Annotated[Path | None, typer.Option(help="A file whose rows give the design.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder for results.", show_default="CONFIG-recovery")] = None,
+    replicates: Annotated[int, typer.Option(min=2, help="The number of simulated data sets.")] = 100,
+    calibrate: Annotated[bool, typer.Option("--calibrate", help="Draw all true values from the priors.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, help="Replaces inference.seed.")] = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit data simulated from known values, for bias, coverage and calibration. Exit status 3 if that fails."""
+    with _plain_errors():
+        file = ConfigFile(config, [*(settings or []), *([] if seed is None else [f"inference.seed={seed}"])])
+        out = out or config.with_name(f"{config.stem}-recovery")
+        check_destination(out, overwrite=overwrite)
+        from lnr_jax.inference.progress import Progress
+        from lnr_jax.run.workflow import recover_config
+
+        with file.locating_errors():
+            study = recover_config(file.config, data, replicates, calibrate, Progress(show=True))
+        study.save(out, overwrite=overwrite)
+    typer.echo(f"\n{study}\nResults are in {out}")
+    raise typer.Exit(0 if study.passed else NOT_CONVERGED)
 
 
 @app.command()

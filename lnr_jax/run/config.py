@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -22,6 +23,11 @@ MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH = 500_000, 50_000, 20
 
 Family: TypeAlias = Race | Consensus | Thresholds
 FAMILIES: dict[str, type[Family]] = {"race": Race, "consensus": Consensus, "thresholds": Thresholds}
+
+
+def family_module(model: Family, name: str) -> Any:
+    """Only the family in use is imported."""
+    return import_module(f"lnr_jax.{model.family}.{name}")
 
 
 class Config(Options):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -103,6 +104,16 @@ class Likelihood:
             trait = np.eye(self.dimensions, dtype=values.dtype)[list(self.trait_of)] @ values
         location, scale = styled(self.variant, items.slope * trait - items.centre, jnp.exp(values[-1]))
         return log_answer(self.logit, people.response, items.selected, location, scale)
+
+    def by_category(
+        self, parameters: Parameters, values: Float[Array, "dimensions people"], people: People
+    ) -> Float[Array, "categories items people"]:
+        def log_probability(category: Array) -> Array:
+            answering = people._replace(response=jnp.full_like(people.response, category))
+            return self.by_answer(self.items(parameters, answering), values, answering)
+
+        found = jax.lax.map(log_probability, jnp.arange(len(self.possible)))
+        return jnp.where(np.array(self.possible)[..., None], found, -jnp.inf)
 
     def given(self, items: Items, values: Float[Array, "dimensions people"], people: People) -> Float[Array, " people"]:
         return self.by_answer(items, values, people).sum(0)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.covariates import Design, PersonVariables, columns_of
+from lnr_jax.data.covariates import Design, PersonVariables
+from lnr_jax.data.formula import columns_of
 from lnr_jax.data.labels import Factor
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import item_names, matching, other_uses, read_ratings, refuse_unknown
@@ -40,7 +41,7 @@ class Questionnaire:
     def __init__(self, table: Table, data: Data, model: Thresholds, levels: dict[str, list[str]] | None = None) -> None:
         """`levels` are those of an earlier fit's covariates, if these are new people for it."""
         self.table, self.options = table, model.with_defaults()
-        covariates = sorted(covariate_columns(model))
+        table.respell(covariates := sorted(covariate_columns(model)))
         for column in covariates:
             refuse_unknown(table, data, column)
         members: dict[str, list[str]] = {}

@@ -1,21 +1,21 @@
 """Whole questionnaires simulated from a threshold model."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
+import numpyro
+import xarray as xr
 from jaxtyping import Array, Int
 from numpyro import handlers
 
 from lnr_jax.data.options import Data, Simulation
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
-from lnr_jax.inference.runtime import full_precision
 from lnr_jax.regression.ratings import rating_design, write_ratings
-from lnr_jax.regression.simulation import PARAMETERS, draw_sites, true_values
+from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, site_sampler, stack_draws
 from lnr_jax.thresholds.model import Arrays, ThresholdModel
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire
@@ -62,34 +62,36 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
     return {name: value for name, value in given.items() if name not in lacking}, fixed
 
 
-def _answers(
-    model: ThresholdModel, fixed: dict[str, np.ndarray], arrays: Arrays, key: Array
-) -> tuple[Any, Int[Array, "items people"]]:
-    with handlers.trace() as trace, handlers.substitute(data=fixed):
-        parameters, values = model.latents(arrays)
-    likelihood = model.likelihood
+class Simulator(DesignSimulator):
+    def __init__(self, design: Table | None, data: Data, options: Thresholds, *, observed: bool = False) -> None:
+        self._data, self._options = data.model_copy(update={"exclude_constant": False}), options
+        self._table = rating_design(design, data)
+        self._model = model = ThresholdModel(Questionnaire(self._table, self._data, options))
+        self.size = len(model.questionnaire.ratings.code)
+        given, self._fixed = _as_sites((data.simulate or Simulation()).parameters, model)
+        self._sampler = partial(site_sampler, data=model.arrays, given=given, ranges=model.ranges)
 
-    def log_probability(category: Array) -> Array:
-        people = arrays.people._replace(response=jnp.full_like(arrays.people.response, category))
-        return likelihood.by_answer(likelihood.items(parameters, people), values, people)
+    def _program(self, arrays: Arrays, *, answering: bool) -> tuple[dict[str, Any], Int[Array, "items people"] | None]:
+        with handlers.trace() as trace, handlers.substitute(data=self._fixed):
+            parameters, values = self._model.latents(arrays)
+        sites = {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
+        if not answering:
+            return sites, None
+        log_probs = self._model.likelihood.by_category(parameters, values, arrays.people)
+        return sites, jax.random.categorical(numpyro.prng_key(), log_probs, 0)  # type: ignore[arg-type]
 
-    exists = model.questionnaire.exists
-    log_probs = jnp.where(exists[..., None], jax.lax.map(log_probability, jnp.arange(len(exists))), -jnp.inf)
-    sites = {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
-    return sites, jax.random.categorical(key, log_probs, 0)
+    @cached_property
+    def _draw(self) -> Callable:
+        return self._sampler(partial(self._program, answering=True))
 
+    def parameters(self, seeds: list[int]) -> xr.Dataset:
+        draw = self._sampler(partial(self._program, answering=False))
+        return self._model.report(stack_draws([draw(seed)[1][0] for seed in seeds]))
 
-def simulate(design: Table | None, data: Data, options: Thresholds, seed: int) -> tuple[pd.DataFrame, pd.Series]:
-    """The design's rows with new answers, and the true values."""
-    table = rating_design(design, data)
-    questionnaire = Questionnaire(table, data, options)
-    model = ThresholdModel(questionnaire)
-    given, fixed = _as_sites((data.simulate or Simulation()).parameters, model)
-    with full_precision():
-        keys = jax.random.split(jax.random.key(seed))
-        _, (sites, answers) = draw_sites(
-            partial(_answers, model, fixed, key=keys[0]), model.arrays, given, model.ranges, keys[1]
-        )
-    ratings = questionnaire.ratings
-    frame = write_ratings(table, data, ratings, model.in_data_order(answers, 1)[ratings.item, ratings.person])
-    return frame, true_values(model.report, sites)
+    def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:
+        (sites, answers), ratings = self._draw(seed)[1], self._model.questionnaire.ratings
+        codes = self._model.in_data_order(answers, 1)[ratings.item, ratings.person]
+        return write_ratings(self._table, self._data, ratings, codes), self._model.report(stack_draws([sites]))
+
+    def for_fitting(self, *, freeze_priors: bool) -> tuple[Data, Thresholds]:
+        return self._data, self._options

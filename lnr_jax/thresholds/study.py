@@ -11,6 +11,7 @@ from lnr_jax.errors import InputError, listing
 from lnr_jax.inference import mml
 from lnr_jax.inference.ascent import Marginal
 from lnr_jax.inference.integration import Scores
+from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
@@ -64,6 +65,9 @@ class Study:
 
     def audit(self) -> list[str]:
         return [*self._questionnaire.audit(), *self._warnings, *self._remarks]
+
+    def model(self) -> Model | Marginal:
+        return self.marginal()[0] if self._by_mml else self._model.model(self._loadings)
 
     def marginal(self) -> tuple[Marginal, np.ndarray]:
         """People who answered alike count as one. Returns the model, and each person's place in it."""

@@ -1,13 +1,13 @@
 """Parameters under the names, and on the scales, that users see."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from lnr_jax.data.design import Axis
-from lnr_jax.regression.parameter import labelled
+from lnr_jax.regression.parameter import labelled, unlabelled
 from lnr_jax.thresholds.likelihood import Parameters
 from lnr_jax.thresholds.questionnaire import Questionnaire
 
@@ -62,3 +62,36 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
         threshold = np.where(defined.threshold, midpoint[..., None] + deviation, np.nan)
         variables["threshold"] = labelled(threshold, [item, k], per_unit=options.variant != "prm")
     return xr.Dataset(variables)
+
+
+def unname_parameters(questionnaire: Questionnaire, draws: xr.Dataset) -> Parameters:
+    """Those that the answers depend on given the people, from a posterior or a prior, with the chains end to end."""
+
+    def take(name: str, otherwise: Any) -> np.ndarray:
+        return np.nan_to_num(draws[name].values.reshape(-1, *draws[name].shape[2:])) if name in draws else otherwise
+
+    def dif(prefix: str) -> np.ndarray | None:
+        design, examined = questionnaire.designs.get("dif"), np.flatnonzero(questionnaire.in_dif)
+        if design is None or f"{prefix}_{design.effects[0].name}" not in draws:
+            return None
+        items = Axis.listing("dif_item", np.array(questionnaire.items)[examined])
+        parts = [unlabelled(draws[f"{prefix}_{name}"], [items, *axes]) for name, axes, _ in design.effects]
+        by_item = np.concatenate([x.reshape(len(x), len(examined), -1) for x in parts], 2)
+        return by_item.mT @ np.eye(len(questionnaire.items), dtype=np.float32)[examined]
+
+    deviation = take("deviation" if "deviation" in draws else "threshold", None)
+    slope, moved = take("discrimination", np.ones_like(deviation[..., 0])), dif("dif_midpoint")
+    return Parameters(
+        slope,
+        slope * take("midpoint", 0),
+        deviation.mT * (1 if questionnaire.options.variant == "grddm" else slope[:, None]),
+        dif_centre=None if moved is None else moved * slope[:, None],
+        dif_log_slope=dif("dif_log_discrimination"),
+    )
+
+
+def people_in(draws: xr.Dataset) -> Float[np.ndarray, "draws dimensions people"]:
+    """The traits, and then any log style."""
+    shape = draws.sizes["chain"] * draws.sizes["draw"], draws.sizes["person"], -1
+    styles = [np.log(draws["style"].values.clip(1e-30)).reshape(shape)] if "style" in draws else []
+    return np.concatenate([draws["trait"].values.reshape(shape), *styles], 2).mT

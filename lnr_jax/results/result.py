@@ -1,7 +1,6 @@
-"""A finished fit."""
+"""What a fit found: its draws, its record and its tables."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.summary import row_names
-from lnr_jax.results.folder import check_destination
 from lnr_jax.results.notes import notes, verdict
 
 
@@ -20,9 +18,9 @@ def stored_table(table: pd.DataFrame) -> xr.Dataset:
 
 
 @dataclass(frozen=True, repr=False)
-class Fit:
+class Result:
     posterior: xr.DataTree
-    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`. It also stores some `tables`."""
+    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`. It also stores the data and some `tables`."""
     run: dict[str, Any]
     """The contents of run.json: the verdict, timings, resolved config, versions and data audit."""
     _summary: pd.DataFrame
@@ -78,13 +76,6 @@ class Fit:
         """The rows of the summary that are not per person, per item or per cell."""
         prefixes = tuple(f"{name}[" for name in self.run["per_unit"])
         return self._summary[~self._summary.index.str.startswith(prefixes)]
-
-    def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
-        """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
-        from lnr_jax.results.storage import save
-
-        check_destination(Path(folder), overwrite=overwrite)
-        save(self, Path(folder), overwrite=overwrite)
 
     def table_text(self) -> str:
         """The population's estimates for a terminal, without the many correlations, and then the notes."""

@@ -1,0 +1,67 @@
+"""A fitted consensus beside its ratings."""
+
+from functools import cached_property
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, Float, Int
+
+from lnr_jax.consensus.density import log_prob
+from lnr_jax.consensus.draws import Draws
+from lnr_jax.consensus.options import Consensus
+from lnr_jax.data.options import Data
+from lnr_jax.data.ratings import read_ratings
+from lnr_jax.data.table import Table
+from lnr_jax.results.fitted import Pointwise, Section, in_pieces
+from lnr_jax.results.ratings import FittedRatings
+from lnr_jax.results.result import Result
+
+_log_prob = jax.jit(log_prob)
+
+
+class FittedModel(FittedRatings):
+    def __init__(self, result: Result, table: Table, data: Data, options: Consensus) -> None:
+        super().__init__(result, read_ratings(table, data))
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws.of(self.posterior)
+
+    def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        own = Draws.of(draws)
+        with np.errstate(all="ignore"):  # a prior's draws can be wild
+            return {
+                "response": np.array([own.at(i).respond(self.ratings, rng) for i in range(len(own.truth))], np.int8)
+            }
+
+    def pointwise(self, draws: xr.Dataset) -> Pointwise:
+        own, ratings = Draws.of(draws), self.ratings
+        cultures, each = own.cultures().T, np.arange(len(own.truth))
+
+        def evaluate(rows: Int[np.ndarray, " piece"]) -> Float[Array, "piece draws"]:
+            person, item = ratings.person[rows], ratings.item[rows]
+            values = (
+                own.truth[each, cultures[person], item[:, None]], own.threshold[each, cultures[person]],
+                own.competence.T[person], own.difficulty.T[item], own.scale_bias.T[person], own.shift_bias.T[person],
+            )  # fmt: skip
+            return _log_prob(ratings.code[rows, None], *(x.astype(np.float32, copy=False) for x in values))
+
+        return in_pieces(np.arange(self.size), 2 * len(each), evaluate)
+
+    def model_in_words(self) -> str:
+        cultures = self.run["cultures"]
+        return (
+            f"We fitted the {'multi-culture ' * (cultures > 1)}latent truth rater model (Anders and Batchelder, "
+            f"Psychometrika 80, 151-181), with {cultures} culture{'s' * (cultures > 1)} and item difficulty "
+            f"{self.run['difficulty']}, to {self.size_in_words()}. Gamma distributions have a shape and a rate."
+            + " Memberships were summed out, and cultures were relabelled draw by draw." * (cultures > 1)
+            + " The model was chosen among several by its posterior predictive checks and DIC."
+            * ("candidates" in self.run)
+        )
+
+    def sections(self) -> list[Section]:
+        key = self.result.tables()["item"].filter(regex=r"^answer(\[\d+\])?( probability)?$|^ratings$")
+        return [
+            Section("The answer key", "Each item's most probable answer on your own scale, with its probability.", key)
+        ]

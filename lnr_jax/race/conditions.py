@@ -1,0 +1,227 @@
+"""What a fitted race predicts for conditions, in accuracy and milliseconds, and the contrasts between them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import cycle, product
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Array, Bool, Float, Int
+from scipy.special import ndtri
+
+from lnr_jax.data.expressions import evaluate
+from lnr_jax.data.formula import columns_of
+from lnr_jax.data.labels import label, option_label
+from lnr_jax.data.options import Data
+from lnr_jax.data.syntax import names_in, parse
+from lnr_jax.data.table import Table
+from lnr_jax.data.tiles import combine
+from lnr_jax.errors import InputError, listing, nearest
+from lnr_jax.inference.runtime import start_runtime
+from lnr_jax.inference.summary import INTERVAL
+from lnr_jax.numerics.normal import hazard, log_survival
+from lnr_jax.race.likelihood import TrialParameters
+from lnr_jax.race.responses import positions, read_available
+from lnr_jax.race.trials import race_variables
+from lnr_jax.results.fitted import Section, thinned
+
+if TYPE_CHECKING:
+    from lnr_jax.race.fitted import FittedModel
+
+MAX_CONDITIONS = 500
+DRAWS = 1000
+_ROWS = 1024  # of the data, each with a person of its own, over which a condition is averaged
+_DIMENSIONS = 200  # of their quasi-random effects
+_POINTS = 40  # of log time
+_REPORTED_LEVELS, _REPORT_DRAWS = 6, 400
+
+Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
+
+
+@jax.jit
+def _wins(values: TrialParameters, offered: Bool[Array, "options rows 1"]) -> Float[Array, "2 options rows draws"]:
+    """Each accumulator's chance of winning, and that times its mean time when it does, by the trapezoid rule."""
+    rivals = list(zip(values.mu, values.sigma, offered, strict=True))
+    low, high = (
+        jnp.stack(
+            jnp.broadcast_arrays(*(jnp.where(races, mu + reach * sigma, jnp.inf) for mu, sigma, races in rivals))
+        ).min(0)
+        for reach in (-5, 6)
+    )
+    step = (high - low) / (_POINTS - 1)
+
+    def add(sums: list, point: Array) -> tuple[list, None]:
+        y = low + point * step
+        scores = [jnp.where(races, (y - mu) / sigma, -30) for mu, sigma, races in rivals]
+        weight = step * jnp.exp(sum(map(log_survival, scores)))
+        masses = [weight * hazard(z) / sigma for z, sigma in zip(scores, values.sigma, strict=True)]
+        time = values.shift + jnp.exp(y)
+        return [total + x for total, x in zip(sums, [*masses, *(time * x for x in masses)], strict=True)], None
+
+    zeros = [jnp.zeros(jnp.broadcast_shapes(low.shape, jnp.shape(values.shift)), low.dtype)] * (2 * len(rivals))
+    sums, _ = jax.lax.scan(add, zeros, jnp.arange(_POINTS, dtype=low.dtype))
+    return jnp.stack(sums).reshape(2, len(rivals), *sums[0].shape)
+
+
+def _inputs(fitted: "FittedModel") -> set[str | None]:
+    """The columns that can change a prediction."""
+    data, derive = fitted.data, fitted.run["config"]["data"]["derive"]
+    names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
+    names |= {column for own in data.per_option.values() for column in own.values()} | names_in(
+        parse(data.available or "1")
+    )
+    for name, expression in reversed(derive.items()):
+        names |= names_in(parse(expression)) if name in names else set()
+    return {*map(fitted.table.find, names), fitted.trials.stimulus, fitted.trials.person.name} - {None}
+
+
+def _as_table(fitted: "FittedModel", conditions: Conditions) -> pd.DataFrame:
+    table = fitted.table
+    names = [conditions] if isinstance(conditions, str) else list(conditions)
+    for name in names:
+        if table.find(str(name)) not in (inputs := _inputs(fitted)):
+            raise InputError(f"the model does not depend on a column {name!r}. {nearest(str(name), map(str, inputs))}")
+    if not isinstance(conditions, pd.DataFrame):
+        values: dict[str, Any] = dict.fromkeys(names) if isinstance(conditions, str) else dict(conditions)
+        for name in (name for name, given in values.items() if given is None):
+            if table.uses.get(table.find(name) or "") == "numbers":
+                raise InputError(f"{name} holds numbers, so give the values to predict for.")
+            values[name] = table.factor(name).shown
+        lists = [list(given) if np.ndim(given) else [given] for given in values.values()]
+        if np.prod([float(len(x)) for x in lists]) <= MAX_CONDITIONS:
+            conditions = pd.DataFrame([row[::-1] for row in product(*lists[::-1])], columns=names, dtype=object)
+    if not isinstance(conditions, pd.DataFrame) or not (names and 0 < len(conditions) <= MAX_CONDITIONS):
+        raise InputError(f"give 1 to {MAX_CONDITIONS} conditions.")
+    return conditions
+
+
+def _rows_for(fitted: "FittedModel", condition: dict[str, Any]) -> tuple[Int[np.ndarray, " rows"], dict[str, Any]]:
+    """The rows on which a condition could be set, and its values in the table's own form."""
+    table, person, settings = fitted.table, fitted.trials.person, {}
+    eligible, others = np.ones(len(table), bool), [person, *fitted.factors.values()]
+    for name, value in condition.items():
+        header = table.find(name) or name
+        if table.uses.get(header) == "numbers" or (
+            table.holds_numbers(header) and header not in (*fitted.factors, person.name, fitted.trials.stimulus)
+        ):
+            settings[header] = Table.from_frame(pd.DataFrame({header: [value]}), "the conditions").numbers(header)[0]
+            continue
+        if not (rows := table.positions(header, [option_label(value)], option_label) == 0).any():
+            raise InputError(f"the fit has no {name} {label(value)!r}. {nearest(label(value), table.texts(header)[1])}")
+        settings[header], own = table.frame[header].iloc[rows.argmax()], table.texts(header)[0]
+        # Where one factor fixes the other, as a word's frequency fixes that it is a word, neither can be set alone.
+        nested = (
+            combine([own, x.codes]).max() == max(own.max(), x.codes.max())
+            for x in others
+            if x.name != header and len(x.levels) > 1
+        )
+        eligible &= rows if header == person.name or any(nested) else True
+    if not eligible.any():
+        raise InputError(f"the design rules out {listing(f'{name} {value}' for name, value in condition.items())}.")
+    order = combine(
+        [x.codes for x in others[::-1]] + [fitted.trials.key if fitted.trials.key is not None else person.codes]
+    )
+    return np.flatnonzero(eligible)[np.argsort(order[eligible], kind="stable")], settings
+
+
+def _with_settings(fitted: "FittedModel", rows: Int[np.ndarray, " rows"], settings: dict[str, Any]) -> Table:
+    table = replace(fitted.table, frame=fitted.table.frame.iloc[rows].assign(**settings), parent=fitted.table, uses={})
+    changed = set(settings)
+    for name, expression in Data.model_validate(fitted.run["config"]["data"]).derive.items():
+        if name not in settings and changed & set(map(table.find, names_in(node := parse(expression)))):
+            table.frame[name], changed = evaluate(node, table, strict=True), changed | {name}
+    return table
+
+
+def _measures(fitted: "FittedModel", condition: dict[str, Any], draws: xr.Dataset, seed: int) -> dict[str, np.ndarray]:
+    """By draw. Every draw and condition has the same quasi-random people, so that they add no noise to a contrast."""
+    from scipy.stats.qmc import Sobol
+
+    trials, (eligible, settings) = fitted.trials, _rows_for(fitted, condition)
+    picks, *uniforms = Sobol(_DIMENSIONS, rng=seed).random(_ROWS).T
+    table = _with_settings(fitted, rows := eligible[(picks * len(eligible)).astype(int)], settings)
+    available = read_available(table, fitted.data, trials.accumulators, trials.nogo, whole=False)
+    own = replace(trials, person=replace(trials.person, codes=trials.person.codes[rows]), available=available)
+    variables = replace(race_variables(table, own, fitted.data, fitted.options), fitted=True)
+    formulas = fitted.formulas(draws, variables, new_people=trials.person.name not in settings)
+    formulas.pop("contaminant_rate", None)
+    normals, values = cycle(ndtri(np.clip(uniforms, 1e-9, 1))), {}
+    for name, formula in formulas.items():
+        linear = formula.linear(np.arange(_ROWS))
+        for design, root in formula.new:
+            for column, z in zip(root.T, normals, strict=False):
+                linear = linear + (design * z[:, None]).astype(np.float32) @ column.astype(np.float32)
+        values[name] = formula.natural(linear).astype(np.float32)
+    if fitted.options.ar1:
+        values["sigma"] = values["sigma"] / np.sqrt(1 - draws["rho"].values.ravel() ** 2)
+    options = len(trials.accumulators)
+    offered = np.ones((options, _ROWS), bool) if available is None else available
+    chance, time = np.asarray(_wins(fitted.by_option(values), offered[..., None]), float)
+    timed, found = (np.arange(options) != trials.nogo)[:, None, None], {}
+    kinds: dict[str, Any] = {"mean_rt_ms": timed}
+    if trials.key is not None:
+        key = positions(table, trials.stimulus, trials.accumulators) if trials.stimulus else np.zeros(_ROWS, int)
+        correct = (np.arange(options)[:, None] == key)[..., None]
+        found["accuracy"] = (chance * correct).sum(0).mean(0)
+        kinds |= {"correct_rt_ms": timed & correct, "error_rt_ms": timed & ~correct}
+    found |= {name: 1000 * (time * x).sum((0, 1)) / (chance * x).sum((0, 1)) for name, x in kinds.items() if x.any()}
+    return found | {f"share[{name}]": x.mean(0) for name, x in zip(trials.accumulators, chance, strict=True)}
+
+
+def _draws_by_condition(fitted: "FittedModel", conditions: pd.DataFrame, seed: int, count: int) -> list[dict]:
+    draws = thinned(fitted.posterior, count)
+    with start_runtime() as runtime:
+        return runtime.map(lambda row: _measures(fitted, row, draws, seed), conditions.to_dict("records"))
+
+
+def _table(rows: dict[tuple, np.ndarray], names: list[str]) -> pd.DataFrame:
+    values = np.array(list(rows.values()))
+    lower, upper = np.quantile(values, INTERVAL, 1)
+    columns = {"estimate": values.mean(1), "sd": values.std(1, ddof=1), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows, names=[*names, "measure"]))
+
+
+def _predictions(conditions: pd.DataFrame, found: list[dict]) -> pd.DataFrame:
+    labels = conditions.map(label).itertuples(index=False)
+    rows = {(*row, name): x for row, own in zip(labels, found, strict=True) for name, x in own.items()}
+    return _table(rows, list(conditions))
+
+
+def _contrasts(conditions: pd.DataFrame, found: list[dict]) -> pd.DataFrame:
+    rows, references = dict[tuple, np.ndarray](), dict[tuple, tuple[str, dict]]()
+    for (value, *within), own in zip(conditions.map(label).itertuples(index=False), found, strict=True):
+        first, base = references.setdefault(tuple(within), (value, own))
+        if own is not base:
+            rows |= {(f"{value} - {first}", *within, name): own[name] - base[name] for name in own if name in base}
+    if not rows:
+        raise InputError(f"a contrast takes at least two values of {conditions.columns[0]}.")
+    return _table(rows, list(conditions)).assign(p_positive=[(x > 0).mean() for x in rows.values()])
+
+
+def predict(fitted: "FittedModel", conditions: Conditions, seed: int) -> pd.DataFrame:
+    return _predictions(table := _as_table(fitted, conditions), _draws_by_condition(fitted, table, seed, DRAWS))
+
+
+def contrast(fitted: "FittedModel", conditions: Conditions, seed: int) -> pd.DataFrame:
+    return _contrasts(table := _as_table(fitted, conditions), _draws_by_condition(fitted, table, seed, DRAWS))
+
+
+def report_sections(fitted: "FittedModel") -> list[Section]:
+    """For the formulas' factors with the fewest levels."""
+    sections, room = [], _REPORTED_LEVELS
+    text = (
+        "Accuracy and mean times that the race gives in the population of people, without contaminants or a deadline, "
+        "and each level's difference from the first. lnr-jax predict gives other conditions, with more draws."
+    )
+    for name, factor in sorted(fitted.factors.items(), key=lambda item: len(item[1].levels)):
+        if 1 < len(factor.levels) <= room:
+            room -= len(factor.levels)
+            found = _draws_by_condition(fitted, conditions := _as_table(fitted, name), 0, _REPORT_DRAWS)
+            table = pd.concat([_predictions(conditions, found), _contrasts(conditions, found)])
+            shares = table.index.get_level_values("measure").str.startswith("share[") & (fitted.trials.key is not None)
+            sections.append(Section(f"By {name}", text, table[~shares]))
+    return sections

@@ -1,0 +1,68 @@
+"""New trials for the rows of a design, as its software would record them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from lnr_jax.race.contaminants import ContaminantTimes
+from lnr_jax.race.likelihood import TrialParameters
+from lnr_jax.race.series import Series
+from lnr_jax.race.trials import Trials
+
+_MAX_REDRAWS = 200
+
+Drawn = tuple[Float[np.ndarray, " trials"], Int[np.ndarray, " trials"]]
+
+
+@dataclass(frozen=True)
+class Recorder:
+    trials: Trials
+    series: Series | None
+    contaminant: ContaminantTimes | None
+
+    def _deadline(self) -> Float[np.ndarray, " trials"]:
+        """If only the time-outs' are known, a person's latest serves for the answered trials."""
+        if (trials := self.trials).deadline is not None:
+            return trials.deadline
+        known = pd.Series(np.where(trials.response < 0, trials.rt, np.nan))
+        latest = known.fillna(known.groupby(trials.person.codes).transform("max")).fillna(known.max())
+        return latest.fillna(np.inf).to_numpy()
+
+    def _race(
+        self, rows: np.ndarray | slice, values: TrialParameters, rho: float | None, rng: np.random.Generator
+    ) -> Drawn:
+        trials, count = self.trials, len(self.trials.rt)
+        mu, sigma = (np.stack([np.broadcast_to(x, count)[rows] for x in by_option]) for by_option in values[:2])
+        residuals = sigma * rng.standard_normal(mu.shape)
+        finish = mu + (residuals if rho is None or self.series is None else self.series.carry(residuals.T, rho).T)
+        offered = np.ones((len(mu), 1), bool) if trials.available is None else trials.available[:, rows]
+        finish = finish if trials.available is None else np.where(offered, finish, np.inf)
+        response, fastest = np.zeros(mu.shape[1], int), finish[0]
+        for option, own in enumerate(finish[1:], 1):  # argmin over so short an axis is far slower
+            response[own < fastest], fastest = option, np.minimum(own, fastest)
+        rt = np.broadcast_to(values.shift, count)[rows] + np.exp(np.minimum(fastest, 50))
+        if values.rate is not None and self.contaminant is not None:
+            stray = np.flatnonzero(rng.random(len(rt)) < np.broadcast_to(values.rate, count)[rows])
+            ranks = np.broadcast_to(offered, mu.shape)[:, stray].cumsum(0)
+            rt[stray], response[stray] = (
+                self.contaminant.sample(len(stray), rng),
+                (ranks <= rng.integers(ranks[-1])).sum(0),
+            )
+        return rt, response
+
+    def __call__(self, values: TrialParameters, rho: float | None, rng: np.random.Generator) -> Drawn:
+        """As `Trials` has them, from values by row. A trial that would be trimmed is drawn again."""
+        trials, deadline = self.trials, self._deadline()
+        rt, response, rows = np.empty(len(deadline)), np.empty(len(deadline), int), np.s_[:]
+        for _ in range(_MAX_REDRAWS):
+            time, option = self._race(rows, values, rho, rng)
+            late = (time > deadline[rows]) | (option == trials.nogo if trials.nogo is not None else False)
+            rt[rows], response[rows] = np.where(late, deadline[rows], time), np.where(late, -1, option)
+            if trials.window is None:
+                break
+            fast, slow = (rt < trials.window.low) & (response >= 0), rt > trials.window.high
+            if not len(rows := np.flatnonzero(fast | (slow & ((response >= 0) | (trials.nogo is None))))):  # type: ignore[assignment]
+                break
+        return rt, response

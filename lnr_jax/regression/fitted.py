@@ -1,0 +1,83 @@
+"""A fitted formula's value on any rows, from the variables that the fit reported."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float, Int
+
+from lnr_jax.data.design import Axis, Slot, Term, Variables, as_matrix, row_shape, select, stack
+from lnr_jax.data.formula import parse_formula
+from lnr_jax.data.labels import Factor
+from lnr_jax.regression.groups import cross, group_names
+from lnr_jax.regression.parameter import Link, unlabelled
+
+
+class NewGroup(NamedTuple):
+    """A group term whose levels are to be drawn from their population."""
+
+    design: Float[np.ndarray, "options trials columns"]
+    root: Float[np.ndarray, "draws columns columns"]
+
+
+def _covariance_root(draws: xr.Dataset, prefix: str, terms: list[Term], axis: Axis) -> np.ndarray:
+    names, site = group_names(prefix, terms, axis)
+    sd = np.concatenate(
+        [unlabelled(draws[f"sd_{name}"], term.axes) for name, term in zip(names, terms, strict=True)], 1
+    )
+    correlation = np.tile(np.eye(sd.shape[1]), (len(sd), 1, 1))
+    if f"cor_{site}" in draws:
+        correlation.mT[:, *np.triu_indices(sd.shape[1], 1)] = draws[f"cor_{site}"].values.reshape(len(sd), -1)
+    sizes, axes = np.linalg.eigh(correlation)  # rounding can leave a stored matrix just short of definite
+    return sd[..., None] * (axes * np.sqrt(np.maximum(sizes, 0))[:, None]) @ axes.mT
+
+
+class FittedFormula:
+    def __init__(
+        self, name: str, link: Link, text: str, variables: Variables, draws: xr.Dataset, *, new_people: bool = False
+    ) -> None:
+        """With `new_people`, the group terms by person are left out of `linear`, and described in `new`."""
+        formula, prefix = parse_formula(text), link.prefix + name
+        fixed, self.new = variables.code(formula.fixed), []
+        by_cell = bool(fixed) and f"{prefix}_{fixed[0].name}" not in draws
+        self.natural = np.asarray if by_cell else link.inverse
+        self.variables = [variable for term in fixed for variable in term.variables]
+        self._slots = stack(fixed)
+        parts = [unlabelled(draws[name if by_cell else f"{prefix}_{term.name}"], term.axes) for term in fixed]
+        for group in formula.groups:
+            factors, terms = variables.grouping(group.by), variables.code(group.terms)
+            self.variables += [*factors, *(variable for term in terms for variable in term.variables)]
+            axis = Axis.of(grouping := cross(factors))
+            if new_people and any(factor.name == variables.person.name for factor in factors):
+                shape = row_shape([*stack(terms), Slot(variables.person.codes[None], np.ones(1))])
+                design = as_matrix(stack(terms), shape, sum(term.size for term in terms)).toarray().reshape(*shape, -1)
+                self.new.append(NewGroup(design, _covariance_root(draws, prefix, terms, axis)))
+                continue
+            for own, term in zip(group_names(prefix, terms, axis)[0], terms, strict=True):
+                offset = sum(part.shape[1] for part in parts) + grouping.codes * term.size
+                self._slots += [Slot(offset + slot.column, slot.value) for slot in term.slots]
+                parts.append(unlabelled(draws[own], [axis, *term.axes]))
+        count = draws.sizes["chain"] * draws.sizes["draw"]
+        parts, self._slots = [*parts, np.zeros((count, 1))], self._slots or [Slot(np.zeros(1, int), np.zeros(1))]
+        self._coefficients = np.ascontiguousarray(np.nan_to_num(np.concatenate(parts, 1, dtype=np.float32)).T)
+
+    @property
+    def factors(self) -> dict[str, Factor]:
+        """Those that vary by trial."""
+        return {x.name: x for x in self.variables if isinstance(x, Factor) and x.codes.ndim == 1}
+
+    def linear(self, trials: Int[np.ndarray, " trials"]) -> Float[np.ndarray, "#options trials draws"]:
+        slots = select(self._slots, trials)
+        shape = np.broadcast_shapes(row_shape(slots), (1, len(trials)))
+        design = as_matrix(slots, shape, len(self._coefficients)).astype(np.float32)
+        return (design @ self._coefficients).reshape(*shape, -1)
+
+    def mean(self, cell: Int[np.ndarray, "*options trials"], cells: int = 0) -> Float[np.ndarray, "cells draws"]:
+        """Of `linear` over each cell's rows, NaN if it has none. Rows marked -1 are in no cell."""
+        shape = np.broadcast_shapes(row_shape(self._slots), cell.shape)
+        members = as_matrix([Slot(cell.clip(0), 1.0 * (cell >= 0))], shape, cells or cell.max() + 1).T
+        counts = np.where((counts := members.sum(1)) > 0, counts, np.nan)[:, None]
+        return members @ as_matrix(self._slots, shape, len(self._coefficients)) @ self._coefficients / counts
+
+    def __call__(self, trials: Int[np.ndarray, " trials"]) -> Float[np.ndarray, "#options trials draws"]:
+        return self.natural(self.linear(trials))

@@ -1,0 +1,124 @@
+"""A fitted model beside its data. Each family says how to replicate and score the data; the rest is done here."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float, Int
+
+from lnr_jax.memory import require_memory
+from lnr_jax.results.result import Result
+
+REPLICATES = 100
+_MAX_REPLICATED = 8_000_000  # observations over all replicates, unless their number is given
+_PIECE = 500_000  # log-likelihoods held at once by a core
+
+Piece = tuple[Int[np.ndarray, " piece"], Float[np.ndarray, "piece draws"]]  # observations, and their log-likelihoods
+Pointwise = list[Callable[[], Piece]]
+
+
+class Section(NamedTuple):
+    """A family's own part of the report."""
+
+    title: str
+    text: str
+    table: pd.DataFrame | None = None
+
+
+def piece_size(count: int, cost: int) -> int:
+    return min(count, max(1, _PIECE // cost))
+
+
+def in_pieces(rows: Int[np.ndarray, " rows"], cost: int, evaluate: Callable[[np.ndarray], Any]) -> Pointwise:
+    """The last piece is padded, so that all share a compilation."""
+    size = piece_size(max(1, len(rows)), cost)
+
+    def piece(own: np.ndarray) -> Piece:
+        return own, np.asarray(evaluate(np.resize(own, size)))[: len(own)]
+
+    return [partial(piece, rows[first : first + size]) for first in range(0, len(rows), size)]
+
+
+def thinned(draws: xr.Dataset, count: int) -> xr.Dataset:
+    """About `count` draws, evenly spaced within every chain."""
+    draws = draws.isel(chain=slice(count))
+    each = min(draws.sizes["draw"], -(-count // draws.sizes["chain"]))
+    return draws.isel(draw=np.arange(each) * draws.sizes["draw"] // each)
+
+
+def draw_count(draws: xr.Dataset) -> int:
+    return draws.sizes["chain"] * draws.sizes["draw"]
+
+
+class Fitted(ABC):
+    unit: str
+    """What an observation is called."""
+    left_out: str
+    """What cross-validation leaves out, and so what it predicts."""
+    observed: xr.Dataset
+    """Along the dimension `unit`."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.run, self.posterior = result, result.run, result.posterior["posterior"].to_dataset()
+
+    @abstractmethod
+    def identity(self) -> pd.DataFrame:
+        """A row for each observation, which is equal in two fits if and only if they saw the same."""
+
+    @abstractmethod
+    def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, Float[np.ndarray, "draws rows"]]:
+        """The variables of `observed`, simulated once under each draw."""
+
+    @abstractmethod
+    def pointwise(self, draws: xr.Dataset) -> Pointwise: ...
+
+    @abstractmethod
+    def model_in_words(self) -> str: ...
+
+    def sections(self) -> list[Section]:
+        return []
+
+    def special_case_of(self, larger: Self) -> int | None:
+        """For a likelihood-ratio test: how many of the larger model's variances this holds at zero; None if not nested."""
+        return None
+
+    @property
+    def size(self) -> int:
+        return self.observed.sizes[self.unit]
+
+    @property
+    def usual_replicates(self) -> int:
+        return int(np.clip(_MAX_REPLICATED // self.size, 4, REPLICATES))
+
+    def _labelled(self, draws: xr.Dataset, values: dict[str, np.ndarray]) -> xr.Dataset:
+        dims = "chain", "draw", self.unit
+        shape = draws.sizes["chain"], draws.sizes["draw"], self.size
+        variables = {name: (dims, x.reshape(shape), self.observed[name].attrs) for name, x in values.items()}
+        return xr.Dataset(variables, {"chain": draws.chain, "draw": draws.draw, self.unit: self.observed[self.unit]})
+
+    def predictive(self, draws: xr.Dataset, seed: int) -> xr.Dataset:
+        require_memory(40 * self.size * draw_count(draws), "these predictive draws", "Ask for fewer.")
+        return self._labelled(draws, self.replicate(draws, np.random.default_rng([seed, 3])))
+
+    @cached_property
+    def predicted(self) -> xr.Dataset:
+        """The posterior predictive draws that are stored with the fit, or would be."""
+        if "posterior_predictive" in self.result.posterior.children:
+            return self.result.posterior["posterior_predictive"].to_dataset()
+        return self.predictive(thinned(self.posterior, self.usual_replicates), self.run["config"]["inference"]["seed"])
+
+    def beside_replicates(self, name: str) -> Float[np.ndarray, "sets rows"]:
+        """The data, and then their replicates."""
+        return np.concatenate([self.observed[name].values[None], self.predicted[name].values.reshape(-1, self.size)])
+
+    def log_likelihood(self) -> xr.Dataset:
+        remedy = "`compare` works in pieces, and needs no such array."
+        require_memory(16 * self.size * draw_count(self.posterior), "every draw's log-likelihoods", remedy)
+        values = np.empty((draw_count(self.posterior), self.size))
+        for rows, found in (piece() for piece in self.pointwise(self.posterior)):
+            values[:, rows] = found.T
+        return self._labelled(self.posterior, {str(next(iter(self.observed))): values})

@@ -1,0 +1,146 @@
+"""A finished fit, with all that can be asked of it."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, update_wrapper
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lnr_jax.data.stored import restore_table
+from lnr_jax.data.table import Table
+from lnr_jax.errors import InputError
+from lnr_jax.results import storage
+from lnr_jax.results.fitted import Fitted, Section, thinned
+from lnr_jax.results.folder import check_destination
+from lnr_jax.results.methods import methods_paragraph
+from lnr_jax.results.result import Result
+from lnr_jax.run.config import Config, family_module
+
+Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
+
+_APPLIED = {"exclude": [], "derive": {}, "wide": {}, "key": {}, "exclude_constant": False, "simulate": None}
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Result):
+    @property
+    def has_data(self) -> bool:
+        return "source" in self.posterior.children
+
+    def _reread(self) -> tuple[Table, Config]:
+        """The stored table, and the config without the steps that it has been through."""
+        if not self.has_data:
+            raise InputError(
+                "this needs the data, which the fit does not hold. Fit it again, with one of the families."
+            )
+        config = Config.model_validate(self.run["config"] | {"data": self.run["config"]["data"] | _APPLIED})
+        return restore_table(self.posterior["source"].to_dataset(), config.data.letter_case), config
+
+    @cached_property
+    def fitted(self) -> Fitted:
+        table, config = self._reread()
+        return family_module(config.model, "fitted").FittedModel(self, table, config.data, config.model)
+
+    def _prior(self, count: int, seed: int) -> xr.Dataset | None:
+        """None without proper priors."""
+        if self.run["method"] == "mml":
+            return None
+        table, config = self._reread()
+        model = config.model.model_copy(
+            update={
+                x: [self.run[x]] if x == "cultures" else self.run[x]
+                for x in ("cultures", "difficulty")
+                if x in self.run
+            }
+        )
+        try:
+            simulator = family_module(model, "simulation").Simulator(table, config.data, model, observed=True)
+            prior = simulator.parameters(np.random.SeedSequence([seed, 4]).generate_state(count).tolist())
+        except InputError:
+            return None
+        return prior.astype(np.float32).assign_coords(chain=[0], draw=np.arange(count))
+
+    def with_predictive(self, draws: int | None = None, seed: int | None = None) -> Self:
+        """A copy with ArviZ's groups `observed_data`, `posterior_predictive`, `prior` and `prior_predictive`.
+
+        By default there are 100 draws, or fewer for over 80,000 observations. The last two need proper priors.
+        """
+        fitted, seed = self.fitted, self.run["config"]["inference"]["seed"] if seed is None else seed
+        if (draws := fitted.usual_replicates if draws is None else draws) < 1:
+            raise InputError("ask for at least one draw.")
+        groups = {"observed_data": fitted.observed}
+        groups["posterior_predictive"] = fitted.predictive(thinned(fitted.posterior, draws), seed)
+        if (prior := self._prior(draws, seed)) is not None:
+            groups |= {"prior": prior, "prior_predictive": fitted.predictive(prior, seed)}
+        return self._with(groups)
+
+    def with_log_likelihood(self) -> Self:
+        """A copy with ArviZ's group `log_likelihood`, a number for every draw and observation."""
+        if self.run["method"] == "mml" or self.run["config"].get("model", {}).get("ar1"):
+            raise InputError("neither maximum likelihood nor AR(1) fits have a log-likelihood by draw and observation.")
+        return self._with({"observed_data": self.fitted.observed, "log_likelihood": self.fitted.log_likelihood()})
+
+    def _with(self, groups: dict[str, xr.Dataset]) -> Self:
+        return replace(self, posterior=self.posterior.assign({name: xr.DataTree(x) for name, x in groups.items()}))
+
+    def _of_race(self, function: str, conditions: Conditions, seed: int) -> pd.DataFrame:
+        if self.fitted.unit != "trial":
+            raise InputError("predictions and contrasts by condition are for the race. Use with_predictive().")
+        return getattr(family_module(self._reread()[1].model, "conditions"), function)(self.fitted, conditions, seed)
+
+    def predict(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:
+        """Accuracy and mean times in ms, with intervals, for a factor's levels, `{column: values}` or a table's rows."""
+        return self._of_race("predict", conditions, seed)
+
+    def contrast(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:
+        """As `predict`, for each value of the first column less its first value, within the other columns' values."""
+        return self._of_race("contrast", conditions, seed)
+
+    @property
+    def plots(self) -> SimpleNamespace:
+        """The report's pictures, as functions that return matplotlib figures."""
+        from lnr_jax.results.chains import chains
+
+        def of_model(draw: Callable, *args: Any, **kwargs: Any) -> Any:
+            return draw(self.fitted, *args, **kwargs)
+
+        own: Sequence[Callable] = []
+        if self.has_data:
+            own = family_module(Config.model_validate(self.run["config"]).model, "pictures").PICTURES
+        bound = {draw.__name__: update_wrapper(partial(of_model, draw), draw) for draw in own}
+        return SimpleNamespace(chains=update_wrapper(partial(chains, self), chains), **bound)
+
+    def methods(self) -> str:
+        """A paragraph with the model, priors, engine and versions."""
+        formulas = "; ".join(f"{name} ~ {text}" for name, text in self.run.get("formulas", {}).items())
+        return methods_paragraph(self.run, self.fitted.model_in_words() if self.has_data else formulas)
+
+    def report(self) -> str:
+        """The text of report.html."""
+        from lnr_jax.results.report import render_fit
+
+        sections: list[Section] = self.fitted.sections() if self.has_data else []
+        return render_fit(self, vars(self.plots), sections, self.methods())
+
+    def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
+        """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
+        check_destination(Path(folder), overwrite=overwrite)
+        fit, page, began = self, None, time.perf_counter()
+        try:
+            if self.run["config"]["report"]:
+                fit = self.with_predictive() if self.has_data and "posterior_predictive" not in self.posterior else self
+                page = fit.report()
+        finally:  # whatever befalls the report, the fit is kept
+            seconds = {"report": round(time.perf_counter() - began, 3)} if page else {}
+            storage.save(fit, Path(folder), page, seconds, overwrite=overwrite)
+
+
+def load(folder: Path | str) -> Fit:
+    """Open a fit that `lnr-jax fit` or `Fit.save` wrote."""
+    return Fit(*storage.read(Path(folder)))
