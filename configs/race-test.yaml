@@ -15,17 +15,19 @@ data:
     nested:
       key: {by: item, values: [1, 2, 3, 4]}
     parameters:
-      mu_item:accumulator: normal(2.8, 0.25)
-      sd_mu_Intercept|person: 0.3
-      sd_mu_match|person: 0.3
-      sigma: 0.55
-      log_shift_Intercept: 0.3
-      sd_log_shift_Intercept|person: 0.2
-      logit_contaminant_rate_Intercept: -4.5
-      sd_logit_contaminant_rate_Intercept|person: 0.7
+      mu_item: normal(3.3, 0.2)
+      mu_item:match: normal(-0.6, 0.3)
+      sd_mu_Intercept|item:accumulator: 0.25
+      sd_mu_Intercept|person: 0.35
+      sd_mu_match|person: 0.35
+      sigma: 0.5
+      shift: 0.8
+      contaminant_rate: 0.02
 
 model:
   family: race
-  mu: 0 + item:accumulator + (1 + match | person)
-  # With many items and few people for each, pool the items:
-  # mu: 1 + match + (1 + match | item) + (1 | item:accumulator) + (1 + match | person)
+  # The wrong options are pooled within their item, since some are hardly ever chosen.
+  mu: 0 + item + item:match + (1 | item:accumulator) + (1 + match | person)
+  # A short test cannot tell a person's own shift, or own rate of guessing, from that person's speed.
+  shift: 1
+  contaminants: {rate: 1}

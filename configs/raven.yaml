@@ -12,3 +12,5 @@ data:
 model:
   family: race
   mu: 0 + stimulus + stimulus:match + (1 | stimulus:accumulator) + (1 + match | person)
+  shift: 1
+  contaminants: {rate: 1}

@@ -26,6 +26,7 @@ _NOISY_ROUNDS = 4  # redrawn latents, or offsets, keep moving the mode, so the g
 _STALLED = 0.9
 _LOOSE_PROBES = 4
 _PASSES = 10
+_POINTS = 8
 # A curvature is raised to its floor, so one pass widens a direction by at most 1 / sqrt(floor).
 _MODE_FLOOR, _FLOOR = 0.02, 0.25
 _IMPOSSIBLE = -100.0  # inside the posterior's bulk, only a difference over too long a step gives this curvature
@@ -47,18 +48,24 @@ class Geometry(NamedTuple):
         return value, self.root.transpose_times(gradient.astype(self.root.blocks.dtype)).astype(value.dtype)
 
 
-def _fit_stand_ins(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
+def _expand(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
     """Levels are independent given the rest, so one pair of gradients gives a column for all of them."""
-    here, fitted = target.probe(position, stand_ins), {}
+    here, found = target.probe(position, stand_ins), {}
     for name, (value, _, root) in here.conditionals.items():
         steps = 0.5 * np.linalg.norm(root, axis=2) + 1e-12
         columns = []
         for column, direction in enumerate(np.eye(steps.shape[1])):
             down, up = (target.probe(position, stand_ins, {name: s * steps * direction}).slopes[name] for s in (-1, 1))
             columns.append(np.nan_to_num((down - up) / (2 * steps[:, column, None]), posinf=0, neginf=0))
-        curvature = np.stack(columns, 2)
+        found[name] = StandIn(value, here.slopes[name], np.stack(columns, 2))
+    return found
+
+
+def _fit_stand_ins(target: Target, points: list[Position], stand_ins: StandIns) -> StandIns:
+    fitted = jax.tree.map(lambda *each: np.mean(each, 0), *(_expand(target, point, stand_ins) for point in points))
+    for name, (value, slope, curvature) in fitted.items():
         sizes, axes = np.linalg.eigh((curvature + curvature.mT) / 2)
-        fitted[name] = StandIn(value, here.slopes[name], (axes * np.maximum(sizes, 0)[:, None]) @ axes.mT)
+        fitted[name] = StandIn(value, slope, (axes * np.maximum(sizes, 0)[:, None]) @ axes.mT)
     return jax.device_put(fitted)
 
 
@@ -85,15 +92,15 @@ def translate(target: Target, position: Position, old: StandIns, new: StandIns) 
     return _reach(target, position, effects, new)
 
 
-def _curvature(target: Target, geometry: Geometry, position: Position) -> Arrow:
-    """In whitened coordinates."""
+def _curvature(target: Target, geometry: Geometry, points: list[Position]) -> Arrow:
+    """In whitened coordinates, averaged over the points."""
     stand_ins, root = geometry
     partition = target.partition
     shared, loose, people, block = partition
 
     def response(direction: Position) -> Position:
         step = root.times(direction)
-        change = target.gradient(position - step, stand_ins) - target.gradient(position + step, stand_ins)
+        change = np.mean([target.gradient(x - step, stand_ins) - target.gradient(x + step, stand_ins) for x in points], 0)
         # A step that leaves the support was too long, which is what a high curvature says.
         return root.transpose_times(change / 2) if np.isfinite(change).all() else 16 * direction
 
@@ -110,23 +117,44 @@ def _curvature(target: Target, geometry: Geometry, position: Position) -> Arrow:
     return Arrow(border[:shared], loose_curvature, blocks[:shared], blocks[shared : shared + block].swapaxes(0, 1))
 
 
-def _restand(target: Target, geometry: Geometry, position: Position) -> tuple[Position, Geometry]:
-    """The same root with stand-ins fitted at `position`, and that position under them."""
+def _offsets(target: Target, geometry: Geometry, position: Position, pairs: int = 1) -> list[Position]:
+    """Where around a position to average the density.
+
+    Effects with few observations each overfit at their mode, and drag the residual variance far below its posterior.
+    Mirrored draws of them keep their uncertainty, as in a variational fit.
+    """
+    if target.model.overfits and pairs:
+        local = np.arange(len(position)) >= target.partition.shared
+        steps = [geometry.root.times(x * local) for x in np.random.default_rng(0).normal(size=(pairs, len(position)))]
+        for offsets in ([sign * share * step for step in steps for sign in (-1, 1)] for share in (1, 0.5, 0.25)):
+            if all(np.isfinite(target.probe(position + x, geometry.stand_ins).log_density) for x in offsets):
+                return offsets
+    return [np.zeros_like(position)]
+
+
+def _restand(
+    target: Target, geometry: Geometry, position: Position, points: list[Position]
+) -> tuple[list[Position], Geometry]:
+    """The same root with stand-ins fitted at `points`, and the position and the points under them."""
     target.settle_latents(position, geometry.stand_ins)
-    stand_ins = _fit_stand_ins(target, position, geometry.stand_ins)
-    return translate(target, position, geometry.stand_ins, stand_ins), Geometry(stand_ins, geometry.root)
+    stand_ins = _fit_stand_ins(target, points, geometry.stand_ins)
+    moved = [translate(target, x, geometry.stand_ins, stand_ins) for x in [position, *points[: len(points) * (len(points) > 1)]]]
+    return moved * (2 if len(moved) == 1 else 1), Geometry(stand_ins, geometry.root)
 
 
-def refresh(target: Target, geometry: Geometry, position: Position) -> tuple[Position, Geometry]:
-    """A geometry fitted at `position`, in the bulk of the posterior, and that position in it.
+def refresh(target: Target, geometry: Geometry, draws: Float[np.ndarray, "draws size"]) -> tuple[Position, Geometry]:
+    """A geometry fitted at the mean of draws from the posterior's bulk, and that mean in it.
 
     Many non-Gaussian people can leave a shared direction far too narrow, and a variance's long tail can make one so
-    wide that its differences mean nothing. Either gets further passes.
+    wide that its differences mean nothing. Either gets further passes. Where effects have few observations, no one point
+    has a typical curvature, so that is averaged over several draws.
     """
-    (position, (stand_ins, root)), overshot = _restand(target, geometry, position), False
+    position, overshot = draws.mean(0), False
+    points = list(draws[:: -(-len(draws) // _POINTS)]) if target.model.overfits else [position]
+    (position, *points), (stand_ins, root) = _restand(target, geometry, position, points)
     halved = np.where(np.arange(len(position)) < target.partition.shared, 0.5, 1.0)
     for _ in range(_PASSES):
-        correction, values = _curvature(target, Geometry(stand_ins, root), position).inverse_root(_FLOOR)
+        correction, values = _curvature(target, Geometry(stand_ins, root), points).inverse_root(_FLOOR)
         if (values < _IMPOSSIBLE).any():
             root, overshot = root.compose(Arrow.diagonal(target.partition, halved)), True
             continue
@@ -157,21 +185,6 @@ def rescale(
     correlation = np.clip(-(position * gradient).mean(0) / (spread * steepness), 0.25, 1)
     scale = Arrow.diagonal(partition, np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4))
     return geometry._replace(root=geometry.root.compose(scale._replace(shared=scale.shared @ axes)))
-
-
-def _offsets(target: Target, geometry: Geometry, position: Position) -> list[Position]:
-    """Where around a position to average the density.
-
-    Effects with few observations each overfit at their mode, and drag the residual variance far below its posterior.
-    A mirrored pair of draws of them keeps their uncertainty, as in a variational fit.
-    """
-    if target.model.overfits:
-        noise = np.random.default_rng(0).normal(size=len(position))
-        step = geometry.root.times(noise * (np.arange(len(position)) >= target.partition.shared))
-        for offsets in ([-share * step, share * step] for share in (1, 0.5, 0.25)):
-            if all(np.isfinite(target.probe(position + x, geometry.stand_ins).log_density) for x in offsets):
-                return offsets
-    return [np.zeros_like(position)]
 
 
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:
@@ -211,8 +224,9 @@ def find_mode(target: Target) -> tuple[Position, Geometry]:
     geometry = Geometry(stand_ins, Arrow.diagonal(target.partition, layout.pack(steps)))
     gain = np.inf
     for done in range(_MODE_ROUNDS if target.model.latents is None else _NOISY_ROUNDS):
-        position, geometry = _restand(target, geometry, position)
-        correction, _ = _curvature(target, geometry, position).inverse_root(_MODE_FLOOR)
+        points = [position + offset for offset in _offsets(target, geometry, position, _POINTS // 4 if done else 0)]
+        (position, *points), geometry = _restand(target, geometry, position, points)
+        correction, _ = _curvature(target, geometry, points).inverse_root(_MODE_FLOOR)
         geometry = geometry._replace(root=geometry.root.compose(correction))
         before, (position, gain) = gain, _climb(target, geometry, position)
         if (done and gain < 1) or (target.model.overfits and done >= _NOISY_ROUNDS and gain > _STALLED * before):

@@ -64,7 +64,7 @@ class Variational:
             centre, geometry = find_mode(target)
         with progress.phase("optimising", total=2 * _STEPS):
             centre, geometry = self._optimise(centre, geometry, progress)
-            centre, geometry = self._optimise(*refresh(target, geometry, centre), progress)
+            centre, geometry = self._optimise(*refresh(target, geometry, centre[None]), progress)
         with progress.phase("sampling"):
             draws = self._draw(centre, geometry, self._options.draws or DEFAULT_DRAWS)
             sites, _ = target.sites(np.array([draws]), geometry.stand_ins)

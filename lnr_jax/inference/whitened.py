@@ -114,7 +114,7 @@ class WhitenedSampler:
 
     def _refresh(self, history: History) -> None:
         self._first = self.geometry, self._step_size, history.whitened
-        self._move_to(refresh(self._target, self.geometry, history.positions.mean((0, 1)))[1], history)
+        self._move_to(refresh(self._target, self.geometry, np.concatenate(history.positions))[1], history)
 
     def _rescale(self, history: History) -> None:
         """A refresh rests on one point. If that misled it, and the mode's geometry was serving, go back to that."""
