@@ -1,5 +1,7 @@
 """Data and oracles that share no code with the package."""
 
+import warnings
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -9,11 +11,12 @@ import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
 from numpyro import handlers
+from ratings_oracle import questionnaire
 from scipy import stats
 from typer.testing import CliRunner
 from workloads import WORKLOADS
 
-from lnr_jax import Data, Inference, Race
+from lnr_jax import Consensus, ConvergenceWarning, Data, Inference, Race, Thresholds, fit
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.sources import open_table
@@ -133,3 +136,37 @@ def panel(source, **data):
     options = Data(**data)
     exclude_and_derive(table := open_table(source, options), options)
     return read_ratings(table, options)
+
+
+@cache
+def fitted(family):
+    """A small fit with many of the family's features, and a label that must stay text."""
+    rng, active = np.random.default_rng(0), "<b>$x$</b>"
+    inference = {"draws": 100, "warmup": 100}
+    if family == "race":
+        trials = race_trials(rng, people=5, each=240).replace({"p1": active})
+        trials = trials.assign(item=rng.integers(30, size=1200), options=np.resize([2, 3], 1200))
+        trials = trials.assign(response=trials.response.mask(trials.index % 20 == 1, "up").mask(trials.rt > 1.1))
+        trials["response"] = trials.response.mask(
+            (trials.person == active) & (trials.response != "up") & (trials.rt <= 1.1), trials.stimulus
+        )
+        model, data = (
+            Race(mu="match * condition + (match | person) + (1 | item)"),
+            {"accumulators": ["left", "right", "up"]},
+        )
+        data |= {
+            "timeout": "missing(response)",
+            "deadline": 1.1,
+            "window": [0.4, None],
+            "available": "accumulator != 'up' or options == 3",
+        }
+    elif family == "consensus":
+        truths = rng.normal(0, 1.3, (2, 20))[np.arange(16) % 2]
+        trials = pd.DataFrame(np.digitize(truths + rng.normal(0, 0.7, truths.shape), [-1, 0, 1]) + 1).add_prefix("q")
+        trials, model, data = trials.rename(columns={"q0": active}), Consensus(cultures=2), {"scale": [1, 4]}
+    else:
+        trials = questionnaire(rng, 150, [[-1.6, -0.4, 0.4, 1.5]] * 5).rename(columns={"q5": active})
+        trials = trials.mask(rng.random(trials.shape) < 0.05).assign(group=["a", "b"] * 75)
+        model, data = Thresholds(dif={"by": "group", "items": "q1", "discrimination": True}), {"scale": [1, 5]}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return fit(model, trials, data=data, inference=inference | {"method": "hmc"}, progress=False)

@@ -7,10 +7,16 @@ import pandas as pd
 import pyreadstat
 import pytest
 import rdata
+import xarray as xr
 from ratings_oracle import questionnaire
 from support import assert_same_model, build, panel, race_trials
 
-from lnr_jax import InputError
+from lnr_jax import Data, InputError, Race
+from lnr_jax.data.expressions import exclude_and_derive
+from lnr_jax.data.sources import open_table
+from lnr_jax.data.stored import restore_table, store_table
+from lnr_jax.race.model import RaceModel
+from lnr_jax.run.config import ConfigFile
 
 TRIALS = race_trials(np.random.default_rng(0), people=4, each=40)
 ANSWERS = questionnaire(np.random.default_rng(0), 30, [[-1.6, -0.4, 0.4, 1.5]] * 5)
@@ -118,7 +124,10 @@ def test_spss_codes_serve_as_numbers_and_as_their_labels(tmp_path):
     words, path = dict(enumerate(["Never", "Rarely", "Sometimes", "Often", "Always"], 1)), tmp_path / "table.sav"
     labels = dict.fromkeys(ANSWERS.columns[:5], words | {99: "Refused"})
     pyreadstat.write_sav(plain(ANSWERS.fillna(99)), path, variable_value_labels=labels)
-    for data in ({"scale": [1, 5], "missing": 99}, {"scale": list(words.values()), "missing": "refused"}):
+    for data in (
+        {"scale": [1, 5], "missing": 99},
+        *({"scale": list(words.values()), "missing": x} for x in ("refused", 99)),
+    ):
         assert_same_ratings(panel(path, **data), panel(ANSWERS, scale=[1, 5]))
     coded = plain(TRIALS).assign(condition=1.0 + (TRIALS.condition == "hard"))
     pyreadstat.write_sav(coded, path, variable_value_labels={"condition": {1: "easy", 2: "hard"}})
@@ -149,3 +158,45 @@ def test_a_pattern_of_ratings_keeps_the_files_own_people(tmp_path):
     for name, part in (("site1", ANSWERS[:12]), ("site2", ANSWERS[12:])):
         part.to_csv(tmp_path / f"{name}.csv", index=False)
     assert_same_ratings(panel(tmp_path / "*.csv", scale=[1, 5]), panel(ANSWERS, scale=[1, 5]))
+
+
+def test_stray_quotes_do_not_swallow_trials(tmp_path):
+    words = TRIALS.assign(word="the").astype(str)
+    words.loc[[10, 60], "word"] = '"The', 'end."'
+    (path := tmp_path / "trials.tsv").write_text("\n".join(map("\t".join, [words.columns, *words.to_numpy()])))
+    with pytest.raises(InputError, match="line 12 opens a quote"):
+        build(path)
+
+
+def test_decimal_commas_make_no_difference_to_labels_or_between_files(tmp_path):
+    trials = TRIALS.assign(soa=np.resize([0.25, 0.5, 0.75], 160))
+    for number, (person, own) in enumerate(trials.groupby("person")):
+        own.to_csv(tmp_path / f"{person}.csv", index=False, **({"sep": ";", "decimal": ","} if number % 2 else {}))
+    trials.to_csv(tmp_path / "all.txt", index=False, sep=";", decimal=",")
+    for path in ("p*.csv", "all.txt"):
+        assert_same_model(build(tmp_path / path, mu="C(soa)"), build(trials, mu="C(soa)"))
+
+
+def test_a_config_keeps_a_labels_spelling(tmp_path):
+    (path := tmp_path / "config.yaml").write_text("data: {accumulators: [007, 1.10, 1.1]}\ninference: {seed: 010}")
+    config = ConfigFile(path).config
+    assert (config.data.accumulators, config.inference.seed) == (["007", "1.10", "1.1"], 10)
+
+
+@pytest.mark.parametrize("name", ["trials.sav", "trials.csv"])
+def test_the_stored_table_reads_as_its_source_did_and_holds_nothing_else(tmp_path, name):
+    trials = TRIALS.assign(limit=np.resize([1000, 2000], 160), rt=(1000 * TRIALS.rt).round(), age=987.5)
+    trials["response"] = (1.0 + (trials.response == "right")).mask(trials.rt > trials.limit, 9)
+    if name.endswith("sav"):
+        labels = {"response": {1: "left", 2: "right"}, "limit": {1000: "short", 2000: "long"}}
+        pyreadstat.write_sav(plain(trials), path := tmp_path / name, variable_value_labels=labels)
+    else:
+        written = trials.replace({"stimulus": {"left": 1, "right": 2}, "limit": {1000: "1.000", 2000: "2.000"}})
+        written.to_csv(path := tmp_path / name, sep=";", decimal=",", index=False)
+    data = Data(timeout="response == 9", deadline="limit", time_unit="ms", thousands=".", derive={"old": "age > 40"})
+    exclude_and_derive(table := open_table(path, data), data)
+    first = RaceModel(table, data, model := Race(mu="match + C(limit) + contrast"))
+    store_table(table).to_netcdf(tmp_path / "table.nc", engine="h5netcdf")
+    again = restore_table(xr.load_dataset(tmp_path / "table.nc", engine="h5netcdf"), None)
+    assert_same_model(RaceModel(again, data, model), first)
+    assert again.blank("age").all() and again.blank("condition").all()

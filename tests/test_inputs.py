@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from support import assert_same_model, build, race_trials, study
 
-from lnr_jax import InputError, Race
+from lnr_jax import Data, InputError, Race
+from lnr_jax.data.sources import open_table
 
 
 @pytest.mark.parametrize(("left", "right"), [(0, 1), (-1, 1), (1.0, 2.0), (False, True), ("a", "b")])
@@ -150,7 +151,21 @@ def test_a_row_a_person_with_a_key_gives_the_trials():
     wide.columns = [f"q{item}{'_time' * (kind == 'rt')}" for kind, item in wide.columns]
     data, mu = {"wide": {"response": "q*", "rt": "q*_time"}, "key": key}, "match + (match | item)"
     assert_same_model(build(wide, data=data, mu=mu), build(trials.assign(stimulus=trials.item.map(key)), mu=mu))
-    with pytest.raises(InputError, match="no column qc_time"):
-        build(wide.drop(columns="qc_time"), data=data)
+    assert "of another kind: qc" in str(open_table(wide.drop(columns="qc_time"), Data(**data)).audit())
     with pytest.raises(InputError, match="'f' in column 'item' has no key"):
         build(wide, data=data | {"key": dict(list(key.items())[:5])})
+
+
+def test_codes_for_no_response_are_not_absorbed(trials):
+    signed = trials.replace({"left": -1, "right": 1})
+    with pytest.raises(InputError, match="'0' in column 'response' does not look like"):
+        build(signed.assign(response=signed.response.mask(signed.index < 6, 0)))
+    with pytest.raises(InputError, match="not a possible response time"):
+        build(trials.assign(rt=trials.rt.mask(trials.index < 6, -1)), data={"window": [None, 3]})
+
+
+def test_single_precision_unused_arrays_and_an_empty_flag_make_no_difference(trials):
+    trials, data = trials.assign(rt=trials.rt.clip(upper=0.9)), {"timeout": "rt >= 0.9", "deadline": 0.9}
+    other = trials.astype({"rt": np.float32}).assign(bad=None).set_index("person").rename_axis("Person")
+    other.insert(0, "path", list(np.ones((160, 3))))
+    assert_same_model(build(other, data=data | {"exclude": "bad == 1"}), build(trials, data=data))

@@ -66,7 +66,7 @@ def _value(node: ast.expr, table: Table) -> Any:
             return np.inf
         case ast.Name(name):
             values = table.numbers_or_nan(name)
-            if len(values) and np.isnan(values).all():
+            if np.isnan(values).all() and not table.blank(name).all():
                 table.numbers(name)
             return values
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
@@ -142,12 +142,13 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             table.leave_out(holds(parse(condition), table), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
-    table.uses.clear()
     if options.key:
         add_key(table, options)
+    table.uses.clear()
     for name, expression in options.derive.items():
         with blame("data", "derive", name):
             if name in table.frame:
                 raise InputError(f"{table.source} already has a column {name!r}. Choose another name.")
             table.frame = table.frame.assign(**{name: evaluate(parse(expression), table, strict=True)})
             table.added.append(name)
+            table.inputs[name], table.uses = table.uses, {}

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -18,12 +19,13 @@ from lnr_jax.errors import InputError, listing, nearest
 
 _SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the first, since commas are also found in numbers
 _FIRST_LINES = 100
+_SPARE = 2  # columns, for stray separators at the end of a later line
 
 
 def from_frame(frame: pd.DataFrame, options: Data, source: str = "the data", sha256: str = "") -> Table:
     """An index counts as a column only if it names the person or the item."""
-    wanted = {options.person or "person", options.item or "item"} - set(frame.columns)
-    named = [name for name in frame.index.names if name in wanted]
+    wanted = {(options.person or "person").casefold(), (options.item or "item").casefold()}
+    named = [name for name in frame.index.names if str(name).casefold() in wanted and name not in frame.columns]
     return Table.from_frame(frame.reset_index(named) if named else frame, source, sha256)
 
 
@@ -54,18 +56,30 @@ def _regularity(widths: list[int]) -> tuple[int, int]:
     return max(((count, width) for width, count in Counter(widths).items() if width > 1), default=(0, 1))
 
 
+def _refuse_swallowed_lines(table: Table, separator: str) -> None:
+    """Two stray quotes turn all the lines between them into one cell."""
+    for _, column in table.frame.items():
+        if (broken := column.str.contains("\n", regex=False)).any():
+            whole = column.str.count(re.escape(separator)) == column.str.count("\n") * (table.frame.shape[1] - 1)
+            if (rows := (broken & whole & ~column.str.contains(", ", regex=False)).to_numpy()).any():
+                raise InputError(
+                    f"{table.place(rows)} opens a quote that swallows the lines after it. Remove the quote."
+                )
+
+
 def _read_text(path: Path, options: Data, sha256: str) -> Table:
     read = partial(
         pd.read_csv, path, encoding=options.encoding, header=None, dtype=str, na_filter=False, skip_blank_lines=False
     )
     count = _FIRST_LINES + (options.header_row or 0)
     lines = read(sep="\x1f", names=["line"], quoting=csv.QUOTE_NONE, nrows=count)["line"] + "\n"
+    csv.field_size_limit(2**31 - 1)  # a cell may hold a whole trajectory
     widths = {
         separator: [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
         for separator in ([options.separator] if options.separator else _SEPARATORS)
     }
     separator = max(widths, key=lambda separator: _regularity(widths[separator]))
-    cells = read(sep=separator, names=range(max([1, *widths[separator]])), skipinitialspace=True)
+    cells = read(sep=separator, names=range(max([1, *widths[separator]]) + _SPARE), skipinitialspace=True)
     table = _from_grid(cells, options, str(path), "line", sha256)
     named = widths[separator][(options.header_row or int((cells[:count] != "").any(axis=1).argmax()) + 1) - 1]
     if (longer := (table.frame.iloc[:, named:] != "").any(axis=1).to_numpy()).any():
@@ -73,7 +87,10 @@ def _read_text(path: Path, options: Data, sha256: str) -> Table:
             f"{table.place(longer)} has more fields than the header's {named}. Put values that hold {separator!r} "
             "between quotes, give every column a name, or set data.separator or data.header_row."
         )
-    table.marks = Marks(point_may_group=separator == ";")
+    table.frame = table.frame.iloc[:, :named]
+    _refuse_swallowed_lines(table, separator)
+    commas = pd.Series(table.frame[:_FIRST_LINES].to_numpy().ravel(), dtype=str).str.fullmatch(r"-?\d+,\d+").any()
+    table.marks = Marks(point_may_group=separator == ";" or bool(commas))
     table.remarks += [f"Columns are separated by {separator!r}"] * (separator != ",")
     return table
 

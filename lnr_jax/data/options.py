@@ -10,7 +10,7 @@ from lnr_jax.options import Options, Text
 
 SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 
-Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
+Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)]
 Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
 
 # Every family reads the first group, and one of the others.

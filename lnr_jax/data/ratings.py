@@ -114,10 +114,12 @@ def read_scales(items: list[str], names: list[str], options: Data) -> list[list[
 
 def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.ndarray | None = None) -> np.ndarray:
     """For the marked rows, or all."""
-    named = map(_key, table.value_labels.get(table.find(column) or "", {}).values())
-    in_words = any(text in map(_key, scale) and not text.lstrip("-").isdecimal() for text in named)
+    named = {_key(code): _key(text) for code, text in table.value_labels.get(table.find(column) or "", {}).items()}
+    in_words = any(text in map(_key, scale) and not text.lstrip("-").isdecimal() for text in named.values())
+    missing = [*map(_key, options.missing)]
+    missing += [text for code, own in named.items() if code in missing or own in missing for text in (code, own)]
     codes, texts = table.texts(column, _key, coded=not in_words)
-    meaning = dict.fromkeys([*_NO_ANSWER, *map(_key, options.missing)], _MISSING)
+    meaning = dict.fromkeys([*_NO_ANSWER, *missing], _MISSING)
     meaning |= {_key(text): code for code, text in enumerate(scale)}
     codes = np.array([meaning.get(text, _UNKNOWN) for text in texts], np.int8)[codes]
     remedy = "List it in data.missing if it stands for no answer, or correct data.scale."
@@ -127,6 +129,8 @@ def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.
     if unknown[:1].any():
         remedy += " If the row only describes the columns, set data.first_row."
     table.refuse(column, unknown, f"is not on the scale {scale[0]} to {scale[-1]}", remedy)
+    if named:  # the stored table has no value labels to tell a missing answer by
+        table.unread[table.find(column) or ""] = (codes == _MISSING) | table.unread.get(table.find(column) or "", False)
     return codes if rows is None else codes[rows]
 
 
@@ -212,12 +216,12 @@ def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterab
     if options.item:
         codes, labels = table.labels(options.item)
         item, code = pd.Index(items).get_indexer(labels)[codes], np.full(len(table), _MISSING, np.int8)
+        table.unread[table.find(options.response) or ""] = item < 0
         for scale in dict.fromkeys(map(tuple, scales)):
             rows = np.append([tuple(own) == scale for own in scales], False)[item]
             with blame("data", "response"):
                 table.column(options.response)
             code[rows] = _codes(table, options.response, list(scale), options, rows)
-        table.unread[table.find(options.response) or ""] = item < 0
         row, cells = np.arange(len(table)), int((item >= 0).sum())
     else:
         code = np.concatenate([_codes(table, name, scale, options) for name, scale in zip(items, scales, strict=True)])

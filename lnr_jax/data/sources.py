@@ -11,6 +11,7 @@ import pandas as pd
 
 from lnr_jax.data.formats import from_frame, read_file
 from lnr_jax.data.labels import natural_order
+from lnr_jax.data.numbers import as_plain_numbers
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.wide import stack_trials
@@ -26,7 +27,12 @@ def _leave_out_blank_rows(table: Table) -> None:
     blank = np.ones(len(table), bool)
     for _, column in table.frame.drop(columns=table.added).items():
         if blank.any():
-            blank &= (column.isna() | (column == "")).to_numpy(bool, na_value=True)
+            cells = (
+                column.map(lambda cell: "" if isinstance(cell, str) and not cell else "?")
+                if column.dtype == object
+                else column
+            )
+            blank &= (column.isna() | (cells == "")).to_numpy(bool, na_value=True)
     if blank.any():
         table.leave_out(blank, "blank row")
 
@@ -38,10 +44,12 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
         raise InputError(f"no file matches {pattern}.")
     parts = [read_file(Path(name), options) for name in names]
     spelling: dict[str, str] = {}
-    frames = []
+    frames, mixed = [], len({part.marks for part in parts}) > 1
     for part in parts:
         folded = part.frame.columns.str.casefold()
         frame = part.frame.loc[:, ~folded.duplicated(keep=False)]  # a name given twice refers to no column
+        if part.marks.point_may_group and mixed:
+            frame = frame.apply(lambda column, marks=part.marks: as_plain_numbers(pd.Index(column), marks).astype(str))
         frames.append(frame.rename(columns=lambda name: spelling.setdefault(name.casefold(), name)))
     digest = hashlib.sha256("".join(part.sha256 for part in parts).encode()).hexdigest()
     table = Table.from_frame(pd.concat(frames), f"{pattern} ({len(parts):,} file{'s' * (len(parts) > 1)})", digest)
@@ -49,7 +57,10 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
         part.origins[0]._replace(first=int(first), lacks=frozenset(spelling.values()) - set(frame))
         for part, frame, first in zip(parts, frames, np.cumsum([1, *map(len, parts)]), strict=False)
     ]
-    table.marks, table.value_labels = parts[0].marks, parts[0].value_labels
+    table.marks, table.value_labels = (
+        min((part.marks for part in parts), key=lambda x: x.point_may_group),
+        parts[0].value_labels,
+    )
     table.remarks = [remark for part in parts for remark in part.remarks]
     table.remarks += [f"{part.source} has no rows" for part in parts if not len(part)]
     if other := next((part for part in parts if part.value_labels != table.value_labels), None):

@@ -7,35 +7,55 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.data.labels import label
-from lnr_jax.data.table import Origin, Table
+from lnr_jax.data.table import Origin, Settled, Table
+from lnr_jax.errors import InputError
+
+
+def _as_labels(table: Table, header: str, *, coded: bool) -> tuple[pd.Categorical, np.ndarray]:
+    """In the order of any declared levels, with the number that each label also stands for."""
+    codes, labels = table.texts(header, coded=coded)
+    order = [] if coded else map(label, table.level_order(header) or [])
+    cells = pd.Categorical.from_codes(codes, labels).set_categories(list(dict.fromkeys([*order, *labels, ""])))
+    cells[table.unread.get(header, np.zeros(len(table), bool))] = ""
+    cells, example = cells.remove_unused_categories(), np.zeros(len(labels) + 1, int)
+    example[cells.codes] = np.arange(len(table))
+    try:
+        numbers = replace(table, frame=table.frame.iloc[example[: len(cells.categories)]]).numbers_or_nan(header)
+    except InputError:  # then the model did not read them as numbers either
+        numbers = np.full(len(cells.categories), np.nan)
+    return cells, np.where(cells.categories == "", np.nan, numbers)
 
 
 def store_table(table: Table) -> xr.Dataset:
     """Other columns keep only their names, so that a fit that is shared gives away no more than it needs."""
-    table = replace(table, letter_case=table.letter_case or "matters", remarks=[], uses=dict(table.uses))
+    uses = dict(table.uses)
+    for name, inputs in reversed(table.inputs.items()):  # so that a prediction can set what a column derives from
+        uses = inputs | uses if name in uses else uses
+    table = replace(table, letter_case=table.letter_case or "matters", remarks=[], uses={})
     stored = xr.Dataset(coords={"row": table.frame.index.to_numpy(np.int32)})
+    variables: dict[str, tuple] = {}
     for i, header in enumerate(dict.fromkeys(filter(None, table.frame.columns))):
         attrs = {"title": header, "added": int(header in table.added)}
-        if (use := table.uses.get(header)) is None:
-            stored[f"column_{i}"] = (), 0, attrs
+        if (use := uses.get(header)) is None:
+            variables[f"column_{i}"] = (), 0, attrs
         elif use == "numbers":
-            stored[f"column_{i}"] = "row", table.numbers_or_nan(header), attrs
+            variables[f"column_{i}"] = "row", table.numbers_or_nan(header), attrs
         else:
-            codes, labels = table.texts(header, coded=use == "codes")
-            places, labels = pd.factorize(np.append(labels, ""))
-            codes = np.where(table.unread.get(header, False), places[-1], codes)
-            cells = pd.Categorical.from_codes(codes, labels).remove_unused_categories()
-            if order := use == "labels" and table.level_order(header):
-                known = dict.fromkeys([*map(label, order), *cells.categories])
-                cells = cells.reorder_categories([text for text in known if text in cells.categories])
-            stored[f"column_{i}"] = "row", cells.codes, attrs | {"factor": int(bool(order))}
-            stored[f"labels_{i}"] = f"level_{i}", cells.categories.to_numpy(object)
+            cells, numbers = _as_labels(table, header, coded=use == "codes")
+            kinds = {
+                "factor": use == "labels" and bool(table.level_order(header)),
+                "numeric": table.holds_numbers(header),
+            }
+            variables[f"column_{i}"] = "row", cells.codes, attrs | {name: int(x) for name, x in kinds.items()}
+            variables[f"labels_{i}"] = f"level_{i}", cells.categories.to_numpy(object)
+            variables[f"numbers_{i}"] = f"level_{i}", numbers
+    stored = stored.assign(variables)
     stored["moments"] = ("expression", "moment"), np.reshape(list(table.moments.values()), (-1, 2))
     return stored.assign_coords(expression=np.array(list(table.moments), str))
 
 
 def restore_table(stored: xr.Dataset, letter_case: str | None) -> Table:
-    columns, added = {}, []
+    columns, added, settled = {}, [], {}
     for name, variable in stored.items():
         if (header := variable.attrs.get("title")) is None:
             continue
@@ -47,8 +67,19 @@ def restore_table(stored: xr.Dataset, letter_case: str | None) -> Table:
             values = (
                 pd.Categorical.from_codes(values, labels) if variable.attrs["factor"] else labels.array.take(values)
             )
+            numbers = pd.Series(stored[str(name).replace("column", "numbers")].values, labels)
+            settled[header] = Settled(numbers, bool(variable.attrs["numeric"]))
         columns[header] = values
         added += [header] * int(variable.attrs["added"])
     moments = dict(zip(map(str, stored.expression.values), stored.moments.values.tolist(), strict=True))
     frame, source = pd.DataFrame(columns, stored.row.values), "the fit's data"
-    return Table(frame, source, "", [Origin(source)], letter_case=letter_case, added=added, fitted_moments=moments)
+    return Table(
+        frame,
+        source,
+        "",
+        [Origin(source)],
+        letter_case=letter_case,
+        added=added,
+        settled=settled,
+        fitted_moments=moments,
+    )

@@ -23,6 +23,8 @@ def parse(text: str, *, formula: bool = False) -> ast.expr:
         token = match[0]
         if token == "^" or (formula and token in _OPERATORS):
             return _OPERATORS.get(token, "**")
+        if token.isdecimal():
+            return token.lstrip("0") or "0"
         if token in _KEYWORDS or not (token[0].isalpha() or token[0] in "_`"):
             return token
         names.append(token.strip("`"))

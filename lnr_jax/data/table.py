@@ -1,6 +1,7 @@
 """A user's table, whose columns become numbers or labels only when asked for."""
 
 import hashlib
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,13 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.labels import Factor, label, natural_order, quoted
-from lnr_jax.data.numbers import NUMBER_LIKE, Marks, read_numbers
+from lnr_jax.data.numbers import Marks, as_plain_numbers, look_like_numbers, read_numbers
 from lnr_jax.errors import InputError, listing, nearest
 
 Rows = Bool[np.ndarray, " rows"]
 Texts = tuple[Int[np.ndarray, " rows"], np.ndarray]  # codes, and distinct labels in order of appearance
 
+_DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
 _SAMPLE = 5000  # distinct values that decide whether a column holds numbers
 
 
@@ -28,6 +30,17 @@ class Origin(NamedTuple):
     word: str = "row"
     number: int = 1  # that the source itself gives the first of them
     lacks: frozenset[str] = frozenset()  # the columns that only other files have
+
+
+class Settled(NamedTuple):
+    """What was found of a column of labels when its source was read."""
+
+    numbers: pd.Series  # by label
+    holds_numbers: bool
+
+
+def _is_single(values: pd.Series | pd.Index) -> bool:
+    return pd.api.types.is_float_dtype(values) and values.dtype.itemsize < 8
 
 
 def _hashable(column: pd.Series) -> pd.Series:
@@ -46,6 +59,8 @@ class Table:
     added: list[str] = field(default_factory=list)  # columns that the source did not have
     uses: dict[str, str] = field(default_factory=dict)  # by column: read as numbers, labels or codes
     unread: dict[str, Rows] = field(default_factory=dict)  # by column, cells that the model passed over
+    inputs: dict[str, dict[str, str]] = field(default_factory=dict)  # the uses behind each derived column
+    settled: dict[str, Settled] = field(default_factory=dict)  # in a stored table
     parent: "Table | None" = None  # a fit's table, whose levels these new rows take
     remarks: list[str] = field(default_factory=list)  # on how it was read
     dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
@@ -94,6 +109,7 @@ class Table:
         self.origins = [x._replace(lacks=frozenset(new.get(name, name) for name in x.lacks)) for x in self.origins]
         self.added = [new.get(name, name) for name in self.added]
         self.value_labels = {new.get(name, name): x for name, x in self.value_labels.items()}
+        self.inputs = {new.get(k, k): {new.get(x, x): use for x, use in own.items()} for k, own in self.inputs.items()}
         self.uses = {new.get(name, name): x for name, x in self.uses.items()}
 
     def column(self, name: str, also_valid: tuple[str, ...] = ()) -> pd.Series:
@@ -129,26 +145,31 @@ class Table:
 
     def fold(self, text: str) -> str:
         """The form in which two labels are compared."""
+        text = _DECIMAL_COMMA.sub(r"\1.\2", text)
         return text if self.letter_case == "matters" else text.casefold()
 
     def _distinct(self, name: str) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
         codes, values = pd.factorize(self.column(name), use_na_sentinel=False)
-        return codes, pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
+        values = pd.Index(np.asarray(values)) if isinstance(values, pd.CategoricalIndex) else values
+        if _is_single(values):  # by way of its shortest decimals, so that 1.3 stays 1.3
+            values = pd.Index(values.to_numpy(np.float32, na_value=np.nan).astype(str).astype(float))
+        return codes, values
 
     def level_order(self, name: str) -> list[object] | None:
         """The values in order, if the source declares the column to be a factor."""
         column = self.column(name)
         if isinstance(column.dtype, pd.CategoricalDtype):
             return list(column.cat.categories)
-        names = self.value_labels.get(str(column.name), {})
-        return [names[code] for code in sorted(names)] if names and column.dropna().isin(names).all() else None
+        return [text for _, text in sorted(self.value_labels.get(str(column.name), {}).items())] or None
 
     def texts(self, name: str, tidy: Callable[[object], str] = label, *, coded: bool = False) -> Texts:
-        """A blank is "". If all of a column's codes have value labels, those are used, unless `coded`."""
-        codes, values = self._distinct(name)
-        self.uses[self.find(name) or ""] = "codes" if coded else "labels"
-        names = {} if coded or not self.level_order(name) else self.value_labels.get(self.find(name) or "", {})
-        texts = np.array([tidy(names.get(value, value)) for value in values.tolist()], object)
+        """A blank is "". Codes give way to their value labels, unless `coded`."""
+        (codes, values), header = self._distinct(name), self.find(name) or ""
+        self.uses[header], names = "codes" if coded else "labels", {} if coded else self.value_labels.get(header, {})
+        cells = values.tolist()
+        if any(isinstance(cell, str) and ("," in cell or (self.marks.thousands or ",") in cell) for cell in cells):
+            cells = as_plain_numbers(values, self.marks).tolist()
+        texts = np.array([tidy(names.get(cell, cell)) for cell in cells], object)
         merged, labels = pd.factorize(np.where(values.isna(), "", texts))
         same, folded = pd.factorize(np.array([self.fold(text) for text in labels], object))
         if len(folded) == len(labels):
@@ -189,14 +210,18 @@ class Table:
             levels, shown = fitted.levels, fitted.shown
         elif order := self.level_order(name):
             used = set(shown)
-            levels = shown = [text for text in dict.fromkeys(map(tidy, order)) if text in used]
+            levels = shown = [text for text in dict.fromkeys([*map(tidy, order), *levels]) if text in used]
         return Factor(str(self.find(name)), pd.Index(levels).get_indexer(labels)[codes], levels, shown)
 
     def numbers_or_nan(self, name: str) -> Float[np.ndarray, " rows"]:
         self.uses.setdefault(str((column := self.column(name)).name), "numbers")
-        if pd.api.types.is_numeric_dtype(column):
+        if pd.api.types.is_numeric_dtype(column) and not _is_single(column):
             return column.to_numpy(float, na_value=np.nan)
         codes, cells = self._distinct(name)
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells.to_numpy(float, na_value=np.nan)[codes]
+        if (known := self.settled.get(str(column.name))) is not None:
+            return known.numbers.reindex(cells).to_numpy()[codes]
         values, doubtful = read_numbers(cells, self.marks)
         remedy = "Set data.decimal to its decimal mark, and data.thousands if it has a mark between thousands."
         self.refuse(name, doubtful[codes], "has a mark that could be a decimal or a thousands one", remedy)
@@ -212,7 +237,12 @@ class Table:
         """Whether a column is mostly numbers. One "NA" must not turn a covariate into a factor."""
         if self.parent is not None:
             return self.parent.holds_numbers(name)
-        if self.level_order(name):
+        column = self.column(name)
+        if (known := self.settled.get(str(column.name))) is not None:
+            return known.holds_numbers
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return False
+        if (names := self.value_labels.get(str(column.name))) and column.dropna().isin(names).all():
             return False
         texts = self._distinct(name)[1][:_SAMPLE].dropna().astype(str).str.strip()
-        return bool(2 * texts.str.lstrip("\N{MINUS SIGN}").str.fullmatch(NUMBER_LIKE).sum() >= (texts != "").sum())
+        return bool(2 * look_like_numbers(texts).sum() >= (texts != "").sum())

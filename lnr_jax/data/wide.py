@@ -11,38 +11,43 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing
 
 
-def _columns_by_item(table: Table, pattern: str) -> dict[str, str]:
+def _columns_by_item(table: Table, pattern: str, spelling: dict[str, str]) -> dict[str, str]:
     if pattern.count("*") != 1:
         raise InputError("write the columns' names with one * in place of the item, as in rt_*.")
     expression = re.compile(re.escape(pattern).replace(r"\*", "(.+)"), re.I)
-    found = {label(hit[1]): name for name in table.frame if (hit := expression.fullmatch(name))}
+    found = {
+        spelling.setdefault(table.fold(hit[1]), label(hit[1])): name
+        for name in table.frame
+        if (hit := expression.fullmatch(name))
+    }
     if not found:
         raise InputError(f"no column of {table.source} matches. They are: {listing(table.frame, 30)}.")
     return found
 
 
 def _stack(table: Table, options: Data, item: str) -> None:
-    columns = {}
+    columns, spelling = {}, dict[str, str]()
     for name, pattern in options.wide.items():
         with blame("data", "wide", name):
-            columns[name] = _columns_by_item(table, pattern)
+            columns[name] = _columns_by_item(table, pattern, spelling)
     # A loose pattern, such as q*, also matches the columns of a closer one, such as q*_time.
     taken: set[str] = set()
     for name in sorted(columns, key=lambda name: -len(options.wide[name])):
         columns[name] = {key: header for key, header in columns[name].items() if header not in taken}
         taken |= set(columns[name].values())
-    items = list(dict.fromkeys(key for found in columns.values() for key in found))
-    for name, found in columns.items():
-        if absent := [options.wide[name].replace("*", key) for key in items if key not in found]:
-            message = f"{table.source} has no column {listing(absent)}. Every item needs one of each kind."
-            raise InputError(message, ("data", "wide", name))
+    first, *others = columns.values()
+    items = [key for key in first if all(key in found for found in others)]
+    if not items:
+        raise InputError(f"no item of {table.source} has a column of every kind.", ("data", "wide"))
+    if lone := [header for found in columns.values() for key, header in found.items() if key not in items]:
+        table.remarks.append(f"Left out, since their item lacks a column of another kind: {listing(lone, 30)}")
     for name in (item, *columns):
         if table.find(name) not in (None, *taken):
             raise InputError(f"{table.source} already has a column {name!r}. Rename it.", ("data", "wide"))
     stacked = {name: pd.concat([table.column(found[key]) for key in items]).array for name, found in columns.items()}
     for name, found in columns.items():
-        first, *others = (table.value_labels.get(header, {}) for header in found.values())
-        table.value_labels[name] = first if all(other == first for other in others) else {}
+        labels = [table.value_labels.get(found[key], {}) for key in items]
+        table.value_labels[name] = labels[0] if all(own == labels[0] for own in labels) else {}
     rest = table.frame.drop(columns=list(taken))
     if options.person is None and not table.find("person"):
         rest["person"] = rest.index

@@ -100,7 +100,9 @@ def _curvature(target: Target, geometry: Geometry, points: list[Position]) -> Ar
 
     def response(direction: Position) -> Position:
         step = root.times(direction)
-        change = np.mean([target.gradient(x - step, stand_ins) - target.gradient(x + step, stand_ins) for x in points], 0)
+        change = np.mean(
+            [target.gradient(x - step, stand_ins) - target.gradient(x + step, stand_ins) for x in points], 0
+        )
         # A step that leaves the support was too long, which is what a high curvature says.
         return root.transpose_times(change / 2) if np.isfinite(change).all() else 16 * direction
 
@@ -138,7 +140,10 @@ def _restand(
     """The same root with stand-ins fitted at `points`, and the position and the points under them."""
     target.settle_latents(position, geometry.stand_ins)
     stand_ins = _fit_stand_ins(target, points, geometry.stand_ins)
-    moved = [translate(target, x, geometry.stand_ins, stand_ins) for x in [position, *points[: len(points) * (len(points) > 1)]]]
+    moved = [
+        translate(target, x, geometry.stand_ins, stand_ins)
+        for x in [position, *points[: len(points) * (len(points) > 1)]]
+    ]
     return moved * (2 if len(moved) == 1 else 1), Geometry(stand_ins, geometry.root)
 
 

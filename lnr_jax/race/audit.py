@@ -1,5 +1,7 @@
 """What was read of a race's trials, and what looks wrong with them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
@@ -75,7 +77,7 @@ def _unchosen(table: Table, options: Data, trials: Trials, correct: np.ndarray |
     column = table.find(options.item or "item")
     if correct is None or column is None or options.available or len(trials.accumulators) < 3:
         return {}
-    (codes, items), known = table.texts(column), trials.choice >= 0
+    (codes, items), known = replace(table, uses={}, letter_case="matters").texts(column), trials.choice >= 0
     chosen = np.zeros((len(items), len(trials.accumulators)), bool)
     chosen[codes[known], trials.choice[known]] = True
     lacking = np.flatnonzero(~chosen.all(1) & (np.bincount(codes, known & ~correct) >= 2 * _ENOUGH))

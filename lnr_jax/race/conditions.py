@@ -79,6 +79,11 @@ def _inputs(fitted: "FittedModel") -> set[str | None]:
     return {*map(fitted.table.find, names), fitted.trials.stimulus, fitted.trials.person.name} - {None}
 
 
+def _is_covariate(fitted: "FittedModel", name: str) -> bool:
+    labels = *fitted.factors, fitted.trials.person.name, fitted.trials.stimulus
+    return fitted.table.find(name) not in labels and fitted.table.holds_numbers(name)
+
+
 def _as_table(fitted: "FittedModel", conditions: Conditions) -> pd.DataFrame:
     table = fitted.table
     names = [conditions] if isinstance(conditions, str) else list(conditions)
@@ -88,7 +93,7 @@ def _as_table(fitted: "FittedModel", conditions: Conditions) -> pd.DataFrame:
     if not isinstance(conditions, pd.DataFrame):
         values: dict[str, Any] = dict.fromkeys(names) if isinstance(conditions, str) else dict(conditions)
         for name in (name for name, given in values.items() if given is None):
-            if table.uses.get(table.find(name) or "") == "numbers":
+            if _is_covariate(fitted, name):
                 raise InputError(f"{name} holds numbers, so give the values to predict for.")
             values[name] = table.factor(name).shown
         lists = [list(given) if np.ndim(given) else [given] for given in values.values()]
@@ -105,9 +110,7 @@ def _rows_for(fitted: "FittedModel", condition: dict[str, Any]) -> tuple[Int[np.
     eligible, others = np.ones(len(table), bool), [person, *fitted.factors.values()]
     for name, value in condition.items():
         header = table.find(name) or name
-        if table.uses.get(header) == "numbers" or (
-            table.holds_numbers(header) and header not in (*fitted.factors, person.name, fitted.trials.stimulus)
-        ):
+        if _is_covariate(fitted, header):
             settings[header] = Table.from_frame(pd.DataFrame({header: [value]}), "the conditions").numbers(header)[0]
             continue
         if not (rows := table.positions(header, [option_label(value)], option_label) == 0).any():

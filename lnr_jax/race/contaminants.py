@@ -1,5 +1,6 @@
 """The distribution of the contaminants' times."""
 
+import math
 from functools import partial
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 from lnr_jax.errors import InputError, blame
 from lnr_jax.regression.priors import Prior, make_prior
 
-_CHUNK = 2**14  # times are drawn in whole chunks, so that replicates share a compilation
+_CHUNK = 1024  # times are drawn in whole chunks, so that replicates share a compilation
 
 Times = Float[np.ndarray, "*times"]
 
@@ -53,5 +54,6 @@ class ContaminantTimes:
             return np.asarray(_cdf(self._prior, times))
 
     def sample(self, count: int, rng: np.random.Generator) -> Times:
+        chunks = 4 ** math.ceil(math.log(count // _CHUNK + 1, 4))
         with jax.enable_x64(True):
-            return np.asarray(_sample(self._prior, rng.integers(2**31), count // _CHUNK + 1))[:count]
+            return np.asarray(_sample(self._prior, rng.integers(2**31), chunks))[:count]

@@ -27,7 +27,7 @@ def _withheld(table: Table, options: Data) -> Bool[np.ndarray, " trials"]:
         if (stimulus := stimulus_column(table, options)) is None:
             raise InputError("accuracy says which responses were withheld only together with data.stimulus.")
         return table.numbers_or_nan(options.accuracy) == (positions(table, stimulus, nogo) == 0)
-    if not table.find(options.response):
+    if options.response == "response" and not table.find(options.response):
         return table.blank(options.rt) & (options.timeout is None)
     return (positions(table, options.response, nogo) == 0) | (table.blank(options.response) & (options.timeout is None))
 

@@ -11,7 +11,8 @@ from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.series import Series
 from lnr_jax.race.trials import Trials
 
-_MAX_REDRAWS = 200
+_MAX_REDRAWS = 60
+_HOPELESS = 50  # trials, of which a round brings under a tenth inside the window
 
 Drawn = tuple[Float[np.ndarray, " trials"], Int[np.ndarray, " trials"]]
 
@@ -55,7 +56,8 @@ class Recorder:
     def __call__(self, values: TrialParameters, rho: float | None, rng: np.random.Generator) -> Drawn:
         """As `Trials` has them, from values by row. A trial that would be trimmed is drawn again."""
         trials, deadline = self.trials, self._deadline()
-        rt, response, rows = np.empty(len(deadline)), np.empty(len(deadline), int), np.s_[:]
+        rt, response = np.empty(len(deadline)), np.empty(len(deadline), int)
+        rows: np.ndarray | slice = np.s_[:]
         for _ in range(_MAX_REDRAWS):
             time, option = self._race(rows, values, rho, rng)
             late = (time > deadline[rows]) | (option == trials.nogo if trials.nogo is not None else False)
@@ -63,6 +65,8 @@ class Recorder:
             if trials.window is None:
                 break
             fast, slow = (rt < trials.window.low) & (response >= 0), rt > trials.window.high
-            if not len(rows := np.flatnonzero(fast | (slow & ((response >= 0) | (trials.nogo is None))))):  # type: ignore[assignment]
+            rows = np.flatnonzero(fast | (slow & ((response >= 0) | (trials.nogo is None))))
+            # A wild draw from a prior can leave the window all but empty. Those trials then stay outside it.
+            if not len(rows) or (len(time) >= _HOPELESS and len(rows) > 0.9 * len(time)):
                 break
         return rt, response

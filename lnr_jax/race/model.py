@@ -118,6 +118,13 @@ class RaceModel:
             self.halves if options.ar1 else None,
         )
 
+    def resolved(self, data: Data) -> Data:
+        """With what the table decided written out."""
+        trials = self.trials
+        accumulators = trials.accumulators if trials.stimulus or not data.accuracy else None
+        found = {"person": trials.person.name, "stimulus": trials.stimulus or False, "accumulators": accumulators}
+        return data.model_copy(update=found)
+
     def by_row(self, tiled: TrialParameters) -> TrialParameters:
         return jax.tree.map(self.tiles.unpack, tiled)
 

@@ -200,7 +200,7 @@ def _by_person(
         if name not in person.levels:
             raise InputError(f"there is no person {name!r}. {nearest(name, person.levels)}")
         draw(ax, sets.of(person.codes == person.levels.index(name)), 3.5)
-        ax.set_title(plain(name), fontsize=9)
+        ax.set_title(plain(f"{person.name} {name}"), fontsize=9)
     return finish(figure, x, y)
 
 

@@ -45,11 +45,11 @@ def _refuse_too_many(accumulators: list[str]) -> None:
 
 
 def _stray(labels: list[str], keys: set[str], rare: Bool[np.ndarray, " options"]) -> Bool[np.ndarray, " options"]:
-    """A label is an option if it is sometimes correct, or a number between those that are; with no keys, if common."""
+    """A label is an option if it is sometimes correct, or a number among three or more that are; with no keys, if common."""
     is_key = np.array([text in keys for text in labels])
     if len(keys) > 1 and keys <= set(labels):
         low, *_, high = sorted(map(natural_order, keys))
-        rare = ~is_key & [not (high[0] == 0 and low < natural_order(text) < high) for text in labels]
+        rare = ~is_key & [not (len(keys) > 2 and high[0] == 0 and low < natural_order(text) < high) for text in labels]
     return (rare & (len(labels) > 2)) | (~is_key & [text.lower() in _NO_RESPONSE for text in labels])
 
 

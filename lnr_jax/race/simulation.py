@@ -91,5 +91,4 @@ class Simulator(DesignSimulator):
         if self._model.contaminants:
             update["contaminants"] = self._model.contaminants.model_copy(update={"density": density})
         model = self._model.model_copy(update=update | ({"priors": priors} if freeze_priors else {}))
-        named = race.trials.stimulus or not self._data.accuracy
-        return self._data.model_copy(update={"accumulators": race.trials.accumulators} if named else {}), model
+        return race.resolved(self._data), model

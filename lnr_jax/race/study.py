@@ -29,9 +29,7 @@ class Study:
         self._model, self._inference = with_sweep(race, conjugate=inference.method == "gibbs"), inference
         self.options = race.options
         self._facts, self._doubts = audit_trials(table, data, race.trials)
-        self.data = data.model_copy(
-            update={"person": race.trials.person.name, "stimulus": race.trials.stimulus or False}
-        )
+        self.data = race.resolved(data)
 
     def model(self) -> Model:
         return self._model

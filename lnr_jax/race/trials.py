@@ -171,6 +171,8 @@ def read_trials(table: Table, options: Data, model: Race, *, observed: bool = Tr
     if window and not known:
         raise InputError("with data.window, every trial needs its deadline, answered or not.", ("data", "deadline"))
     if observed:
+        if options.nogo and not late.any():
+            raise InputError("no response is withheld. Say which rows are in data.timeout.", ("data", "nogo"))
         _refuse_mixed_units(table, options, rt, person)
         check_deadlines(deadline, late, rt[~late])
     if observed and available is not None:

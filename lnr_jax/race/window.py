@@ -47,7 +47,7 @@ def trim(table: Table, options: Data, late: Bool[np.ndarray, " rows"]) -> Bool[n
     with blame("data", "rt"):
         rt = (table.numbers_or_nan(options.rt) * SECONDS[options.time_unit]).round(9)
     rt = np.where(late, np.nan if options.nogo else read_deadlines(table, options, late), rt)
-    fast, slow = ~late & (rt < window.low), rt > window.high
+    fast, slow = ~late & (rt < window.low) & (window.low > 0), rt > window.high
     if (share := np.mean(fast | slow)) > _MAX_TRIMMED:
         message = f"{share:.0%} of the trials lie outside it. Give it in the unit of the times, {options.time_unit}."
         raise InputError(message, _KEY)

@@ -1,5 +1,6 @@
 """A config: the whole set of options, and reading it from YAML with errors that point at their line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 
 from lnr_jax.consensus.options import Consensus
@@ -59,6 +61,21 @@ class Config(Options):
         return self
 
 
+class _Constructor(RoundTripConstructor):
+    """A number remembers its spelling, since as a label 007 is not 7, nor 1.10 the same as 1.1."""
+
+    def spelled(self, node: Any) -> Any:
+        number = self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
+        if not re.fullmatch(r"0\d+|\d+\.\d*[1-9]0+", node.value):
+            return number
+        kind = int if isinstance(number, int) else float
+        return type("Spelled", (kind,), {"__str__": lambda _: node.value})(number)
+
+
+for _tag in ("int", "float"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.spelled)
+
+
 def _refuse_excess(text: str, source: str) -> None:
     """From the parser's events, so that nothing deep, tagged or multiplied by aliases is ever built."""
     values, open_at, sizes = 0, [], dict[str | None, int]()
@@ -87,7 +104,9 @@ def _parse(text: str, source: str) -> Any:
         raise InputError(f"{source} is longer than a config's limit of {MAX_CHARACTERS:,} characters. Is it the data?")
     try:
         _refuse_excess(text, source)
-        return YAML().load(text)
+        reader = YAML()
+        reader.Constructor = _Constructor
+        return reader.load(text)
     except InputError:
         raise
     except (YAMLError, ValueError, TypeError) as error:

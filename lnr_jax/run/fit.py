@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
 from pathlib import Path
@@ -47,38 +48,36 @@ class Fit(Result):
         table, config = self._reread()
         return family_module(config.model, "fitted").FittedModel(self, table, config.data, config.model)
 
-    def _prior(self, count: int, seed: int) -> xr.Dataset | None:
+    def _prior_groups(self, count: int, seed: int) -> dict[str, xr.Dataset]:
         """None without proper priors."""
         if self.run["method"] == "mml":
-            return None
+            return {}
         table, config = self._reread()
-        model = config.model.model_copy(
-            update={
-                x: [self.run[x]] if x == "cultures" else self.run[x]
-                for x in ("cultures", "difficulty")
-                if x in self.run
-            }
+        chosen = (
+            {"cultures": [self.run["cultures"]], "difficulty": self.run["difficulty"]} if "cultures" in self.run else {}
         )
+        model, seeds = config.model.model_copy(update=chosen), np.random.SeedSequence([seed, 4]).generate_state(count)
         try:
-            simulator = family_module(model, "simulation").Simulator(table, config.data, model, observed=True)
-            prior = simulator.parameters(np.random.SeedSequence([seed, 4]).generate_state(count).tolist())
+            with np.errstate(all="ignore"):  # a prior's draws can be wild
+                simulator = family_module(model, "simulation").Simulator(table, config.data, model, observed=True)
+                prior = simulator.parameters(seeds.tolist()).astype(np.float32)
         except InputError:
-            return None
-        return prior.astype(np.float32).assign_coords(chain=[0], draw=np.arange(count))
+            return {}
+        prior = prior.assign_coords(chain=[0], draw=np.arange(count))
+        return {"prior": prior, "prior_predictive": self.fitted.predictive(prior, seed)}
 
     def with_predictive(self, draws: int | None = None, seed: int | None = None) -> Self:
         """A copy with ArviZ's groups `observed_data`, `posterior_predictive`, `prior` and `prior_predictive`.
 
         By default there are 100 draws, or fewer for over 80,000 observations. The last two need proper priors.
         """
-        fitted, seed = self.fitted, self.run["config"]["inference"]["seed"] if seed is None else seed
+        fitted, usual = self.fitted, draws is None and seed is None
         if (draws := fitted.usual_replicates if draws is None else draws) < 1:
             raise InputError("ask for at least one draw.")
-        groups = {"observed_data": fitted.observed}
-        groups["posterior_predictive"] = fitted.predictive(thinned(fitted.posterior, draws), seed)
-        if (prior := self._prior(draws, seed)) is not None:
-            groups |= {"prior": prior, "prior_predictive": fitted.predictive(prior, seed)}
-        return self._with(groups)
+        seed = self.run["config"]["inference"]["seed"] if seed is None else seed
+        prior = self._prior_groups(draws, seed)
+        predicted = fitted.predicted if usual else fitted.predictive(thinned(fitted.posterior, draws), seed)
+        return self._with({"observed_data": fitted.observed, "posterior_predictive": predicted} | prior)
 
     def with_log_likelihood(self) -> Self:
         """A copy with ArviZ's group `log_likelihood`, a number for every draw and observation."""
@@ -134,8 +133,11 @@ class Fit(Result):
         fit, page, began = self, None, time.perf_counter()
         try:
             if self.run["config"]["report"]:
-                fit = self.with_predictive() if self.has_data and "posterior_predictive" not in self.posterior else self
-                page = fit.report()
+                wanted = self.has_data and self.fitted and "posterior_predictive" not in self.posterior
+                with ThreadPoolExecutor(1) as pool:  # the priors compile while the pictures are drawn
+                    whole = pool.submit(self.with_predictive if wanted else lambda: self)
+                    page = self.report()
+                fit = whole.result()
         finally:  # whatever befalls the report, the fit is kept
             seconds = {"report": round(time.perf_counter() - began, 3)} if page else {}
             storage.save(fit, Path(folder), page, seconds, overwrite=overwrite)
