@@ -7,11 +7,22 @@ import pandas as pd
 import pytest
 from numpyro.infer.util import log_density
 from scipy import integrate, stats
-from support import CONFIGS, assert_same_model, at_a_prior_draw, build, race_trials, shared_file, z_limit
+from support import (
+    CONFIGS,
+    assert_same_model,
+    assert_same_moments,
+    at_a_prior_draw,
+    build,
+    moments,
+    race_trials,
+    shared_file,
+    z_limit,
+)
 
 import lnr_jax
 from lnr_jax import InputError, Race
 from lnr_jax.race import log_withheld
+from lnr_jax.run.config import ConfigFile
 
 OTHER = stats.halfcauchy(scale=0.7)
 SIMPLE = {"mu": "0 + accumulator", "sigma": "0 + accumulator", "shift": "1"}
@@ -35,7 +46,8 @@ def withheld_exactly(time, *parameters):
     "case",
     [
         (1.0, -0.5, -0.4, 0.2, 0.5, 0.5, 0.5), (np.inf, -0.5, -0.4, 0.2, 0.5, 0.3, 0.8), (0.1, 0, 0, 0, 0.5, 0.5, 0.5),
-        (2.0, 3.0, -2.0, 0.0, 0.4, 0.4, 0.4), (1.5, -0.5, -0.2, 1.0, 1.5, 0.2, 0.6), (1.5, 0.2, -1.0, 0.0, 0.15, 1.0, 0.5),
+        (2.0, 3.0, -2.0, 0.0, 0.4, 0.4, 0.4), (1.5, -0.5, -0.2, 1.0, 1.5, 0.2, 0.6),
+        (1.5, 0.2, -1.0, 0.0, 0.15, 1.0, 0.5),
     ],
 )  # fmt: skip
 def test_the_chance_of_withholding_and_its_gradient_match_mpmath(x64, case):
@@ -212,3 +224,37 @@ def test_abilities_on_a_real_test_follow_the_number_correct():
 @pytest.mark.parametrize(("config", "file"), [("speed-acc-crossed", "speed_acc.csv"), ("flp", "flp.csv.gz")])
 def test_large_real_data_converge(config, file):
     assert lnr_jax.fit_config(CONFIGS / f"{config}.yaml", shared_file(f"data/{file}")).converged
+
+
+@pytest.mark.slow
+def test_mixed_precision_gives_the_posterior_of_float64():
+    """On every 24th person, with their time-outs. Each person's sums are as long as in the whole."""
+    trials = pd.read_csv(shared_file("data/flp.csv.gz"))
+    trials = trials[trials.participant.isin(trials.participant.unique()[::24])]
+    fits = [
+        lnr_jax.fit_config(CONFIGS / "flp.yaml", trials, settings=[f"inference.precision={precision}"])
+        for precision in ("mixed", "float64")
+    ]
+    mixed, double = (pd.concat(map(moments, x.posterior["posterior"].values()), ignore_index=True) for x in fits)
+    print(len(mixed), ((mixed["mean"] - double["mean"]) / double.sd).abs().describe())
+    assert all(fit.converged for fit in fits)
+    assert_same_moments(mixed, double)
+
+
+@pytest.mark.slow
+def test_mixed_precision_keeps_the_differences_of_log_density_on_two_million_trials(x64):
+    """A transition sees only differences. Their error must be small beside 1, the scale of an acceptance test."""
+    config, totals = ConfigFile(CONFIGS / "flp.yaml").config, []
+    for precision in ("mixed", "float64"):
+        race = build(shared_file("data/flp.csv.gz"), precision, config.data.model_dump(exclude_defaults=True))
+        total, rng = (
+            jax.jit(lambda arrays, x, f=race.program: log_density(f, (arrays,), {}, x)[0]),
+            np.random.default_rng(0),
+        )
+        moved = (
+            {k: x + ("cor_" not in k) * 0.002 * rng.normal(size=x.shape) for k, x in race.model.start.items()}
+            for _ in range(12)
+        )
+        totals.append(np.array([total(race.arrays, x) for x in moved]))
+    print(totals[1].std(), (totals[0] - totals[1]).std())
+    assert (totals[0] - totals[1]).std() < 0.05 < 10 < totals[1].std()

@@ -1,15 +1,16 @@
 import re
 import runpy
 
+import pytest
 from support import ROOT
 
 
-def test_the_python_examples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python", "tutorials/race", "tutorials/consensus", "tutorials/thresholds"])
+def test_the_examples_run_and_their_assertions_hold(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)), names)
-    assert names["fit"].converged
-    assert names["own"].converged
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S))
+    assert "assert " in code
+    exec(code, {})
 
 
 def test_the_config_reference_is_current():

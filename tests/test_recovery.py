@@ -24,12 +24,19 @@ STUDIES = {
         {"crossed": {"person": 6, "stimulus": ["left", "right"]}, "repeats": 40},
     ),
     "consensus": (
-        Consensus(priors={"truth_mean": "normal(0, 0.5)", "truth_precision": "gamma(8, 12)", "threshold": "normal(0, 1)", "*_bias_precision": "gamma(8, 0.6)", "competence_*": "gamma(16, 10)", "difficulty_precision": "gamma(16, 2)"}),
+        Consensus(priors={
+            "truth_mean": "normal(0, 0.5)", "truth_precision": "gamma(8, 12)",
+            "threshold": "normal(0, 1)", "*_bias_precision": "gamma(8, 0.6)",
+            "competence_*": "gamma(16, 10)", "difficulty_precision": "gamma(16, 2)",
+        }),
         {"scale": [1, 4]},
         {"crossed": {"person": 12, "item": 15}},
     ),
     "thresholds": (
-        Thresholds(priors={"discrimination": "lognormal(0.4, 0.2)", "midpoint": "normal(0, 0.5)", "step": "lognormal(-0.4, 0.2)", "style_sd": "half_normal(0.5)"}),
+        Thresholds(priors={
+            "discrimination": "lognormal(0.4, 0.2)", "midpoint": "normal(0, 0.5)", "step": "lognormal(-0.4, 0.2)",
+            "style_sd": "half_normal(0.5)",
+        }),
         {"scale": [1, 4]},
         {"crossed": {"person": 100, "item": 5}},
     ),

@@ -1,7 +1,7 @@
 """Inputs that users of neighbouring tools have reported, in every family that they can reach.
 
-The rest of them are beside their like: units, impossible times, response codes and labels in test_inputs.py; a fast guess
-in test_posteriors.py; time-outs in test_designs.py; tails in test_normal.py and test_consensus_density.py; unused
+The rest of them are beside their like: units, impossible times, response codes and labels in test_inputs.py; a fast
+guess in test_posteriors.py; time-outs in test_designs.py; tails in test_normal.py and test_consensus_density.py; unused
 categories, empty people and reversed items of questionnaires in test_threshold_inputs.py; switched labels in
 test_consensus_fits.py; pointwise memory in test_comparison.py.
 """

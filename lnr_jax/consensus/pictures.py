@@ -94,7 +94,7 @@ def memberships(fitted: FittedModel) -> Figure:
 def scree(fitted: FittedModel) -> Figure:
     """The scree, and the culture check.
 
-    The eigenvalues of the informants' correlations. One that lies far above its bar points to a culture that the model lacks.
+    The eigenvalues of the informants' correlations. One far above its bar points to a missing culture.
     """
     if (table := fitted.result.tables().get("scree")) is None:
         raise NothingToDraw("the culture check could not be assessed")

@@ -35,7 +35,7 @@ def _decimal_mark(texts: pd.Series, marks: Marks) -> str:
 
 
 def _without_marks(cells: pd.Index, marks: Marks) -> tuple[pd.Series, pd.Series]:
-    """The cells as tidy text; and that with a point for its decimal mark, none between thousands, and ? for any other."""
+    """The cells as tidy text; and with a point for the decimal mark, none between thousands, and ? for any other."""
     given = pd.Series(cells.astype(str)).fillna("").str.strip().str.lower().str.replace("\N{MINUS SIGN}", "-")
     given, stored = given.str.replace("[\xa0\u202f]", " ", regex=True), np.zeros(len(cells), bool)
     if cells.dtype == object:  # a spreadsheet's own numbers have no marks to interpret

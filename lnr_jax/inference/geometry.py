@@ -140,19 +140,17 @@ def _restand(
     """The same root with stand-ins fitted at `points`, and the position and the points under them."""
     target.settle_latents(position, geometry.stand_ins)
     stand_ins = _fit_stand_ins(target, points, geometry.stand_ins)
-    moved = [
-        translate(target, x, geometry.stand_ins, stand_ins)
-        for x in [position, *points[: len(points) * (len(points) > 1)]]
-    ]
-    return moved * (2 if len(moved) == 1 else 1), Geometry(stand_ins, geometry.root)
+    position = translate(target, position, geometry.stand_ins, stand_ins)
+    points = [translate(target, x, geometry.stand_ins, stand_ins) for x in points] if points[1:] else [position]
+    return [position, *points], Geometry(stand_ins, geometry.root)
 
 
 def refresh(target: Target, geometry: Geometry, draws: Float[np.ndarray, "draws size"]) -> tuple[Position, Geometry]:
     """A geometry fitted at the mean of draws from the posterior's bulk, and that mean in it.
 
     Many non-Gaussian people can leave a shared direction far too narrow, and a variance's long tail can make one so
-    wide that its differences mean nothing. Either gets further passes. Where effects have few observations, no one point
-    has a typical curvature, so that is averaged over several draws.
+    wide that its differences mean nothing. Either gets further passes. Where effects have few observations, no one
+    point has a typical curvature, so that is averaged over several draws.
     """
     position, overshot = draws.mean(0), False
     points = list(draws[:: -(-len(draws) // _POINTS)]) if target.model.overfits else [position]

@@ -69,7 +69,7 @@ class Model:
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
 
     signature: Hashable | None = None
-    """All that the program and the sweep depend on besides `data`. Models that agree in it share their compiled code."""
+    """All that the program and the sweep depend on besides `data`. Models that agree in it share compiled code."""
 
     def run(self, inputs: Inputs) -> None:
         self.program(*(inputs[:1] if inputs.latents is None else inputs))

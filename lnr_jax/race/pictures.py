@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lnr_jax.data.labels import Factor, label
+from lnr_jax.data.labels import label
 from lnr_jax.errors import InputError, nearest
 from lnr_jax.race.fitted import OFTEN, FittedModel
+from lnr_jax.race.sets import (
+    MIN_TRIALS,
+    QUANTILES,
+    Names,
+    Sets,
+    cell_quantiles,
+    conditions_of,
+    count_cells,
+    make_sets,
+    ratio,
+)
 from lnr_jax.regression.groups import cross
 from lnr_jax.results.drawing import (
     COLOURS,
@@ -29,66 +38,8 @@ from lnr_jax.results.drawing import (
     scatter,
 )
 
-QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-_MAX_CONDITIONS, _MAX_CHOSEN, _PEOPLE = 16, 60, 8
-_MIN_TRIALS = 5  # for a quantile or a bin's accuracy
+_PEOPLE = 8
 _BINS, _SPEEDS = 36, 5
-
-Names = str | Sequence[str] | None
-
-
-class Sets(NamedTuple):
-    """The data, and then their replicates."""
-
-    rt: Float[np.ndarray, "sets trials"]
-    outcome: Int[np.ndarray, "sets trials"]  # -1 with no response
-    outcomes: list[str]
-    condition: Int[np.ndarray, " trials"]
-    conditions: list[str]
-
-    def of(self, rows: np.ndarray) -> "Sets":
-        return self._replace(rt=self.rt[:, rows], outcome=self.outcome[:, rows], condition=self.condition[rows])
-
-
-def _conditions(fitted: FittedModel, by: Names) -> Factor:
-    """By default the formulas' factors, as far as there is room; or else the stimulus."""
-    trials, chosen = fitted.trials, []
-    if by is not None:
-        chosen = [fitted.table.factor(name) for name in ([by] if isinstance(by, str) else by)]
-    for factor in (
-        sorted(fitted.factors.values(), key=lambda x: (x.name == trials.stimulus, len(x.levels))) if by is None else []
-    ):
-        joint = len(cross([*chosen, factor]).levels) if len(factor.levels) <= _MAX_CONDITIONS else np.inf
-        if joint <= _MAX_CONDITIONS and not (
-            chosen and (factor.name == trials.stimulus or joint == len(cross(chosen).levels))
-        ):
-            chosen.append(factor)
-    if by is None and not chosen and trials.key is not None and trials.stimulus and len(trials.accumulators) <= 4:
-        chosen = [fitted.table.factor(trials.stimulus)]
-    found = cross(chosen) if chosen else Factor("", np.zeros(fitted.size, int), ["all trials"], [])
-    if len(found.levels) > _MAX_CHOSEN:
-        raise InputError(f"that gives {len(found.levels)} conditions, and a picture has room for {_MAX_CHOSEN}.")
-    return found
-
-
-def _sets(fitted: FittedModel, by: Names) -> Sets:
-    trials, response, condition = fitted.trials, fitted.beside_replicates("response"), _conditions(fitted, by)
-    outcome, names = response, trials.accumulators
-    if trials.key is not None:
-        outcome, names = (
-            np.where(response < 0, np.int8(-1), response != trials.key.astype(np.int8)),
-            ["correct", "error"],
-        )
-    return Sets(1000 * fitted.beside_replicates("rt"), outcome, names, condition.codes, condition.levels)
-
-
-def _counts(cell: Int[np.ndarray, "#sets trials"], cells: int, weights: np.ndarray) -> Float[np.ndarray, "sets cells"]:
-    sets = zip(*np.broadcast_arrays(cell, weights), strict=True)
-    return np.array([np.bincount(own, weight, cells) for own, weight in sets])
-
-
-def _ratio(top: np.ndarray, bottom: np.ndarray, least: int = 1) -> np.ndarray:
-    return np.where(bottom >= least, top, np.nan) / np.maximum(bottom, 1)
 
 
 def distributions(fitted: FittedModel, by: Names = None) -> Figure:
@@ -97,7 +48,7 @@ def distributions(fitted: FittedModel, by: Names = None) -> Figure:
     Bars are the data, and lines with their 95% bands are data sets simulated from the fit. Each area is that
     response's share of the trials.
     """
-    sets = _sets(fitted, by)
+    sets = make_sets(fitted, by)
     low, high = np.quantile(sets.rt[0, sets.outcome[0] >= 0], [0.001, 0.99])
     edges = np.linspace(max(0, low - (high - low) / 20), high, _BINS + 1)
     place = np.nan_to_num((sets.rt - edges[0]) / (edges[1] - edges[0]), nan=-1).clip(-1, _BINS)
@@ -106,7 +57,9 @@ def distributions(fitted: FittedModel, by: Names = None) -> Figure:
         (place >= 0) & (place < _BINS) & (sets.outcome >= 0),
     )
     cell = ((sets.condition * shape[1] + sets.outcome) * _BINS + place.astype(np.int32)) * inside
-    shares = _counts(cell, math.prod(shape), inside).reshape(-1, *shape) / np.bincount(sets.condition)[:, None, None]
+    shares = (
+        count_cells(cell, math.prod(shape), inside).reshape(-1, *shape) / np.bincount(sets.condition)[:, None, None]
+    )
     (mean, lower, upper), middles = band(shares[1:]), (edges[1:] + edges[:-1]) / 2
     figure, axes = panels(shape[0], 3 if shape[0] in (5, 6, 9) else 4, 3 if shape[0] < 3 else 1.8, sharex=True)
     for i, ax in enumerate(axes):
@@ -118,32 +71,13 @@ def distributions(fitted: FittedModel, by: Names = None) -> Figure:
     return finish(figure, "response time, ms", "share of trials")
 
 
-def _quantiles(sets: Sets) -> tuple[Float[np.ndarray, "sets cells"], Float[np.ndarray, "sets cells quantiles"]]:
-    """For each outcome within each condition: its share of the trials, and its times' quantiles."""
-    width, answered = len(sets.outcomes), sets.outcome >= 0
-    cells = len(sets.conditions) * width
-    cell = np.where(answered, sets.condition * width + sets.outcome, cells)
-    counts = _counts(cell, cells + 1, answered)[:, :-1]
-    # One sort serves all cells, since a time is folded into the fraction after its cell's number.
-    rt = np.nan_to_num(sets.rt).clip(0, 1e7).astype(float)
-    ordered = np.sort(cell + rt / 2e7, 1) % 1 * 2e7
-    places = (counts.cumsum(1) - counts)[..., None] + QUANTILES * np.maximum(counts[..., None] - 1, 0)
-    ends = (
-        np.take_along_axis(ordered, x(places).astype(int).clip(0, rt.shape[1] - 1).reshape(len(rt), -1), 1)
-        for x in (np.floor, np.ceil)
-    )
-    below, above = (x.reshape(places.shape) for x in ends)
-    quantiles = np.where(counts[..., None] >= _MIN_TRIALS, below + places % 1 * (above - below), np.nan)
-    return _ratio(counts, np.bincount(sets.condition, minlength=len(sets.conditions)).repeat(width)), quantiles
-
-
 def _condition_style(sets: Sets, index: int) -> dict:
     marker = "osD^v"[index // len(COLOURS) % 5]
     return {"color": colour(index), "marker": marker, "label": plain(sets.conditions[index], 24)}
 
 
 def _draw_quantiles(ax: Axes, sets: Sets, size: float) -> None:
-    shares, quantiles = _quantiles(sets)
+    shares, quantiles = cell_quantiles(sets)
     (share, _, _), (mean, lower, upper) = band(shares[1:]), band(quantiles[1:])
     shown = np.isfinite(quantiles[0, :, 0])
     order = np.flatnonzero(shown)[np.argsort(share[shown])]
@@ -161,12 +95,12 @@ def _draw_accuracy(ax: Axes, sets: Sets, size: float) -> None:
     """The bins are the data's quintiles, for the replicates too."""
     for i in range(len(sets.conditions)):
         own = sets.of(sets.condition == i)
-        if len(times := own.rt[0, own.outcome[0] >= 0]) < 2 * _MIN_TRIALS:
+        if len(times := own.rt[0, own.outcome[0] >= 0]) < 2 * MIN_TRIALS:
             continue
-        count = min(_SPEEDS, len(times) // _MIN_TRIALS)
+        count = min(_SPEEDS, len(times) // MIN_TRIALS)
         marks = np.quantile(times, np.linspace(0, 1, 2 * count + 1))
         speed = np.sum([own.rt > edge for edge in marks[2:-1:2]], 0, np.int8)
-        accuracy = _ratio(_counts(speed, count, own.outcome == 0), _counts(speed, count, own.outcome >= 0))
+        accuracy = ratio(count_cells(speed, count, own.outcome == 0), count_cells(speed, count, own.outcome >= 0))
         mean, lower, upper = band(accuracy[1:])
         ax.fill_between(
             marks[1::2], lower, upper, color=colour(i), alpha=0.2 if len(sets.conditions) < 7 else 0.08, lw=0
@@ -184,12 +118,12 @@ def _by_condition(sets: Sets, draw: Callable, x: str, y: str) -> Figure:
 def _by_person(
     fitted: FittedModel, by: Names, people: Sequence[object] | None, draw: Callable, x: str, y: str
 ) -> Figure:
-    sets, person = _sets(fitted, by), fitted.trials.person
+    sets, person = make_sets(fitted, by), fitted.trials.person
     counts = np.bincount(person.codes)
     if by is None and np.median(counts) < 100 * len(sets.conditions):  # too few trials for a person's conditions
         sets = sets._replace(condition=np.zeros_like(sets.condition), conditions=["all trials"])
     if people is None:
-        if len(counts) == 1 or np.median(counts) < 4 * _MIN_TRIALS:
+        if len(counts) == 1 or np.median(counts) < 4 * MIN_TRIALS:
             raise NothingToDraw("that takes several people with at least 20 trials each")
         order = np.argsort(np.bincount(person.codes, sets.outcome[0] == 0) / counts, kind="stable")
         people = [
@@ -216,7 +150,7 @@ def quantile_probability(fitted: FittedModel, by: Names = None) -> Figure:
     The 10, 30, 50, 70 and 90% quantiles of each response's times, at that response's share: usually errors on the left
     and correct responses on the right. Coloured points are the data; grey marks, with 95% bars, are predicted.
     """
-    return _by_condition(_sets(fitted, by), _draw_quantiles, "share of trials", "response time, ms")
+    return _by_condition(make_sets(fitted, by), _draw_quantiles, "share of trials", "response time, ms")
 
 
 def quantile_probability_by_person(
@@ -234,7 +168,7 @@ def conditional_accuracy(fitted: FittedModel, by: Names = None) -> Figure:
 
     Accuracy within each fifth of the response times. Points are the data; lines, with 95% bands, are predicted.
     """
-    return _by_condition(_sets(fitted, by), _draw_accuracy, "response time, ms", _first_outcome(fitted))
+    return _by_condition(make_sets(fitted, by), _draw_accuracy, "response time, ms", _first_outcome(fitted))
 
 
 def conditional_accuracy_by_person(
@@ -250,16 +184,17 @@ def conditional_accuracy_by_person(
 def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
     """Observed against predicted, for each person in each condition.
 
-    As in Figure 4 of Rouder and others. Times are capped at the data's 99.5% quantile, so that a pause carries no weight.
+    As in Figure 4 of Rouder and others. Times are capped at the data's 99.5% quantile, so that a pause has
+    no weight.
     """
-    sets, trials = _sets(fitted, by), fitted.trials
-    split = fitted.size >= _MIN_TRIALS * len(trials.person.levels) * len(sets.conditions)
+    sets, trials = make_sets(fitted, by), fitted.trials
+    split = fitted.size >= MIN_TRIALS * len(trials.person.levels) * len(sets.conditions)
     cell = trials.person.codes * len(sets.conditions) + sets.condition if split else trials.person.codes
     cells, first, response = cell.max() + 1, sets.outcome == 0, fitted.beside_replicates("response")
     rt = np.minimum(np.nan_to_num(sets.rt), np.nanquantile(sets.rt[0], 0.995))
     found = {
-        f"mean time of {plain(sets.outcomes[0])}, ms": _ratio(
-            _counts(cell, cells, rt * first), _counts(cell, cells, first)
+        f"mean time of {plain(sets.outcomes[0])}, ms": ratio(
+            count_cells(cell, cells, rt * first), count_cells(cell, cells, first)
         )
     }
     choice, total = (
@@ -267,9 +202,9 @@ def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
         np.bincount(cell),
     )
     if trials.key is not None:
-        found["accuracy"] = _ratio(_counts(cell, cells, choice == trials.key), total)
+        found["accuracy"] = ratio(count_cells(cell, cells, choice == trials.key), total)
     if len(trials.accumulators) > 1 and (trials.key is None or (trials.stimulus and len(trials.accumulators) == 2)):
-        found[f"share of {plain(trials.accumulators[0])}"] = _ratio(_counts(cell, cells, choice == 0), total)
+        found[f"share of {plain(trials.accumulators[0])}"] = ratio(count_cells(cell, cells, choice == 0), total)
     figure, axes = panels(len(found), 3, 3)
     for ax, (title, values) in zip(axes, found.items(), strict=True):
         agreement(ax, band(values[1:])[0], values[0], title)
@@ -279,10 +214,10 @@ def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
 def finishing_times(fitted: FittedModel, by: Names = None) -> Figure:
     """The accumulators' finishing times.
 
-    As in Figure 5 of Rouder and others: the median finishing time without the shift, averaged in logs over a condition's
-    trials, with its 95% interval.
+    As in Figure 5 of Rouder and others: the median finishing time without the shift, averaged in logs over a
+    condition's trials, with its 95% interval.
     """
-    trials, condition = fitted.trials, _conditions(fitted, by)
+    trials, condition = fitted.trials, conditions_of(fitted, by)
     role, names = np.arange(len(trials.accumulators))[:, None], trials.accumulators
     both = (
         cross([condition, fitted.table.factor(trials.stimulus)])

@@ -45,7 +45,7 @@ def _refuse_too_many(accumulators: list[str]) -> None:
 
 
 def _stray(labels: list[str], keys: set[str], rare: Bool[np.ndarray, " options"]) -> Bool[np.ndarray, " options"]:
-    """A label is an option if it is sometimes correct, or a number among three or more that are; with no keys, if common."""
+    """An option is sometimes correct, or a number among three or more that are; with no keys, it is common."""
     is_key = np.array([text in keys for text in labels])
     if len(keys) > 1 and keys <= set(labels):
         low, *_, high = sorted(map(natural_order, keys))

@@ -23,7 +23,7 @@ Ends = list[Float[np.ndarray, " trials"]]
 
 
 class Event(NamedTuple):
-    """Its probability is the chance of no response by the first time, less that by any second, plus that by any third."""
+    """The chance of no response by the first time, less that by any second time, plus that by any third."""
 
     times: list[Float[Values, "*trials"]]
     log_contaminant: Float[Values, "*trials"] | None

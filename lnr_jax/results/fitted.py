@@ -83,7 +83,7 @@ class Fitted(ABC):
         return []
 
     def special_case_of(self, larger: Self) -> int | None:
-        """For a likelihood-ratio test: how many of the larger model's variances this holds at zero; None if not nested."""
+        """How many of the larger model's variances this holds at zero; None if it is not nested in that model."""
         return None
 
     @property

@@ -28,9 +28,9 @@ def _estimation(run: dict[str, Any]) -> str:
     )
     if "max_r_hat" in figures:
         text += (
-            f" The largest R-hat was {figures['max_r_hat']:.3f}, the smallest bulk and tail effective sample sizes were "
-            f"{figures['min_ess_bulk']:.0f} and {figures['min_ess_tail']:.0f}, and {figures['divergences']} transitions "
-            "diverged."
+            f" The largest R-hat was {figures['max_r_hat']:.3f}, the smallest bulk and tail effective sample sizes "
+            f"were {figures['min_ess_bulk']:.0f} and {figures['min_ess_tail']:.0f}, and {figures['divergences']} "
+            "transitions diverged."
         )
     return f"{text} Estimates are posterior means with central 95% intervals."
 

@@ -90,17 +90,18 @@ class Recovery:
 
     def verdict(self) -> str:
         run, wrong = self.run, self._miscalibrated()
-        counts = f"Of {run['replicates']} replicates, {run['unconverged']} did not converge and {len(run['refused'])} were refused"
+        counts = f"Of {run['replicates']} replicates, {run['unconverged']} did not converge"
+        counts += f" and {len(run['refused'])} were refused"
         if wrong:
             return f"Calibration FAILS: the true values' ranks are not uniform for {listing(wrong)}. {counts}."
         if self._troubled():
-            remedy = "Use priors or true values under which the data look real, a larger design, or more inference.max_draws."
+            remedy = "Use priors or true values that give real-looking data, or more inference.max_draws."
             return f"UNRELIABLE. {counts}. {remedy}"
         return f"{'Calibration passes: the ranks of all parameters are uniform. ' * run['calibration']}{counts}."
 
     def notes(self) -> list[str]:
         reasons = [f"Replicate {number} was refused: {reason}" for number, reason in self.run["refused"].items()]
-        fixed = "Ranks need be uniform, and coverage exactly 95%, only if all true values come from the priors and the fit is by MCMC."
+        fixed = "This is no calibration: ranks need be uniform only for MCMC fits of values drawn from the priors."
         return [*[fixed] * (not self.run["calibration"]), *reasons[:3]]
 
     @property

@@ -20,7 +20,7 @@ def stored_table(table: pd.DataFrame) -> xr.Dataset:
 @dataclass(frozen=True, repr=False)
 class Result:
     posterior: xr.DataTree
-    """ArviZ's tree, with the groups `posterior` and, for MCMC, `sample_stats`. It also stores the data and some `tables`."""
+    """ArviZ's tree, with `posterior` and, for MCMC, `sample_stats`. It also holds data and `tables`."""
     run: dict[str, Any]
     """The contents of run.json: the verdict, timings, resolved config, versions and data audit."""
     _summary: pd.DataFrame

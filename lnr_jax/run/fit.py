@@ -94,7 +94,7 @@ class Fit(Result):
         return getattr(family_module(self._reread()[1].model, "conditions"), function)(self.fitted, conditions, seed)
 
     def predict(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:
-        """Accuracy and mean times in ms, with intervals, for a factor's levels, `{column: values}` or a table's rows."""
+        """Accuracy and mean times in ms, with intervals, for a factor's levels, `{column: values}` or a table."""
         return self._of_race("predict", conditions, seed)
 
     def contrast(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from lnr_jax.thresholds.questionnaire import Questionnaire
 from lnr_jax.thresholds.variables import people_in, unname_parameters
 
 _NAMES = {
-    "stm": "the scaled threshold model (Lubbe and Schuster, Journal of Educational and Behavioral Statistics 45, 86-107)",
+    "stm": "the scaled threshold model (Lubbe and Schuster, J. Educational and Behavioral Statistics 45, 86-107)",
     "grm": "the graded response model",
     "prm": "the person reliability model",
     "grddm": "the graded response differential discrimination model",
@@ -147,9 +147,9 @@ class FittedModel(FittedRatings):
             f"We fitted {name}, with {options.logit} logits, to {self.size_in_words()}.": True,
             f"These items were reversed: {reversed_items}.": reversed_items,
             f"There were {len(traits)} correlated traits: {', '.join(traits)}.": len(traits) > 1,
-            f"Each item's deviations from its midpoint had a {options.constraint} of zero, and the style was lognormal.": not graded,
-            f"Discriminations were {'equal' if options.discrimination == 'equal' else 'fixed at 1'}.": options.discrimination
-            != "free",
+            f"An item's deviations had a {options.constraint} of zero, and the style was lognormal.": not graded,
+            "The items had one discrimination.": options.discrimination == "equal",
+            "The items' discriminations were fixed at 1.": options.discrimination == "one",
             f"The trait was regressed on {options.trait}.": options.trait != "1",
             f"Log style was regressed on {options.style}.": options.style != "1",
             f"Differential functioning by {options.dif and options.dif.by} was estimated for "
