@@ -104,6 +104,7 @@ def test_simulate_makes_data_that_its_config_reads(tmp_path, template):
     config, out = CONFIGS / f"{template}.yaml", tmp_path / "made.csv"
     assert run("simulate", config, "--out", out).exit_code == 0
     assert run("simulate", config, "--out", out).exit_code == 2
+    assert run("simulate", config, "--data", out, "--out", out, "--overwrite").exit_code == 2
     assert run("simulate", config, "--data", out, "--out", tmp_path / "again.csv", "--seed", 1).exit_code == 0
     first, second = pd.read_csv(out), pd.read_csv(tmp_path / "again.csv")
     pd.testing.assert_frame_equal(*(x.drop(columns=["rt", "response"]) for x in (first, second)))

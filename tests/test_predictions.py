@@ -102,3 +102,21 @@ def test_a_contrast_is_the_difference_of_predictions_and_survives_saving(fit, tm
 def test_conditions_that_the_fit_cannot_speak_of_are_refused(fit, conditions, message):
     with pytest.raises(InputError, match=message):
         fit[0].predict(conditions)
+
+
+def test_a_factor_that_fixes_the_key_or_the_options_is_predicted_on_its_own_trials():
+    """The fit's own replicates say what the accuracy is, whether or not it has converged."""
+    rng = np.random.default_rng(0)
+    trials = pd.DataFrame({"person": rng.integers(3, size=3000), "size": rng.choice([2, 4], 3000)})
+    trials["measure"] = np.array([*"abcd"])[key := rng.integers(trials["size"])]
+    finish = rng.normal(0, 0.5, (3000, 4)) - 0.8 * np.eye(4)[key] + 99 * (np.arange(4) >= trials[["size"]].to_numpy())
+    trials = trials.assign(stimulus=key, response=finish.argmin(1), rt=np.exp(finish.min(1)))
+    model = Race(mu="1 + match + size + (0 + match | measure)", shift="0", contaminants=False)
+    data = {"available": "accumulator < size", "factors": "size"}
+    with pytest.warns(lnr_jax.ConvergenceWarning):
+        fit = lnr_jax.fit(model, trials, data=data, inference={"draws": 25, "warmup": 50}, progress=False)
+    correct = (fit.fitted.beside_replicates("response")[1:] == key).mean(0)
+    for name in ("size", "measure"):
+        found, expected = fit.predict(name).estimate.xs("accuracy", level=-1), pd.Series(correct).groupby(trials[name])
+        errors = found.sort_index().to_numpy() - expected.mean()
+        assert (errors.abs() < z_limit(6) * np.sqrt(0.25 / (100 * expected.size())) + 2 / 1024).all()

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import CONFIGS, race_trials, run, z_limit
+from ratings_oracle import questionnaire
+from support import CONFIGS, race_trials, run, study, z_limit
 
 import lnr_jax
 from lnr_jax import Consensus, Race, Thresholds
@@ -99,3 +100,9 @@ def test_a_fit_that_reuses_anothers_compiled_code_has_the_draws_of_its_own(monke
     assert len(target._KEPT) == 1
     target._KEPT.clear()
     xr.testing.assert_equal(shared, fit(second))
+
+
+def test_models_whose_terms_differ_in_order_do_not_share_their_code():
+    answers = questionnaire(np.random.default_rng(0), 60, [[-1, 0, 1]] * 4).assign(a=range(60), b=np.arange(60) % 2)
+    first, second = (study(Thresholds(trait=text), answers, scale=[1, 4]).model() for text in ("a + b", "b + a"))
+    assert first.signature != second.signature

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import cycle, product
+from functools import partial
+from itertools import cycle, islice, product
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
@@ -13,6 +14,7 @@ import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 from scipy.special import ndtri
 
+from lnr_jax.data.design import Covariate
 from lnr_jax.data.expressions import evaluate
 from lnr_jax.data.formula import columns_of
 from lnr_jax.data.labels import label, option_label
@@ -36,14 +38,17 @@ MAX_CONDITIONS = 500
 DRAWS = 1000
 _ROWS = 1024  # of the data, each with a person of its own, over which a condition is averaged
 _DIMENSIONS = 200  # of their quasi-random effects
+_RATE = "contaminant_rate"  # which has no part in a prediction
 _POINTS = 40  # of log time
 _REPORTED_LEVELS, _REPORT_DRAWS = 6, 400
 
 Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
 
 
-@jax.jit
-def _wins(values: TrialParameters, offered: Bool[Array, "options rows 1"]) -> Float[Array, "2 options rows draws"]:
+@partial(jax.jit, static_argnums=2)
+def _wins(
+    values: TrialParameters, offered: Bool[Array, "options rows 1"], points: int
+) -> Float[Array, "2 options rows draws"]:
     """Each accumulator's chance of winning, and that times its mean time when it does, by the trapezoid rule."""
     rivals = list(zip(values.mu, values.sigma, offered, strict=True))
     low, high = (
@@ -52,7 +57,7 @@ def _wins(values: TrialParameters, offered: Bool[Array, "options rows 1"]) -> Fl
         ).min(0)
         for reach in (-5, 6)
     )
-    step = (high - low) / (_POINTS - 1)
+    step = (high - low) / (points - 1)
 
     def add(sums: list, point: Array) -> tuple[list, None]:
         y = low + point * step
@@ -63,14 +68,14 @@ def _wins(values: TrialParameters, offered: Bool[Array, "options rows 1"]) -> Fl
         return [total + x for total, x in zip(sums, [*masses, *(time * x for x in masses)], strict=True)], None
 
     zeros = [jnp.zeros(jnp.broadcast_shapes(low.shape, jnp.shape(values.shift)), low.dtype)] * (2 * len(rivals))
-    sums, _ = jax.lax.scan(add, zeros, jnp.arange(_POINTS, dtype=low.dtype))
+    sums, _ = jax.lax.scan(add, zeros, jnp.arange(points, dtype=low.dtype))
     return jnp.stack(sums).reshape(2, len(rivals), *sums[0].shape)
 
 
 def _inputs(fitted: "FittedModel") -> set[str | None]:
     """The columns that can change a prediction."""
     data, derive = fitted.data, fitted.run["config"]["data"]["derive"]
-    names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
+    names = {name for key, text in fitted.run["formulas"].items() if key != _RATE for name in columns_of(text)}
     names |= {column for own in data.per_option.values() for column in own.values()} | names_in(
         parse(data.available or "1")
     )
@@ -89,7 +94,7 @@ def _as_table(fitted: "FittedModel", conditions: Conditions) -> pd.DataFrame:
     names = [conditions] if isinstance(conditions, str) else list(conditions)
     for name in names:
         if table.find(str(name)) not in (inputs := _inputs(fitted)):
-            raise InputError(f"the model does not depend on a column {name!r}. {nearest(str(name), map(str, inputs))}")
+            raise InputError(f"the race does not depend on a column {name!r}. {nearest(str(name), map(str, inputs))}")
     if not isinstance(conditions, pd.DataFrame):
         values: dict[str, Any] = dict.fromkeys(names) if isinstance(conditions, str) else dict(conditions)
         for name in (name for name, given in values.items() if given is None):
@@ -104,30 +109,46 @@ def _as_table(fitted: "FittedModel", conditions: Conditions) -> pd.DataFrame:
     return conditions
 
 
+def _can_take(fitted: "FittedModel", header: str, has: Bool[np.ndarray, " trials"]) -> Bool[np.ndarray, " trials"]:
+    """The rows on which a factor could be set to the level that some rows have."""
+    trials, own = fitted.trials, fitted.table.texts(header)[0]
+    design = [] if trials.key is None or header == trials.stimulus else [trials.key]
+    design += [] if trials.available is None else [combine(list(trials.available))]
+    factors = [x.codes for x in (trials.person, *fitted.factors.values()) if x.name != header]
+    variables = [x for formula in fitted.summarised.values() for x in formula.variables]
+    numbers = [x.values for x in variables if isinstance(x, Covariate) and x.values.ndim == 1]
+
+    def fixes(first: np.ndarray, second: np.ndarray) -> bool:
+        return bool(np.ptp(second) > 0 and combine([first, second]).max() == combine([first]).max())
+
+    # Where one fixes the other, as a word's frequency fixes that it is a word, neither can be set alone.
+    nested = any(fixes(own, x) for x in (*factors, *design, *numbers)) or any(fixes(x, own) for x in factors)
+    if nested or header == trials.person.name:
+        return has
+    for grouping in (x for formula in fitted.summarised.values() for x in formula.groupings):
+        names = [factor.name for factor in grouping]
+        if header in names and trials.person.name not in names:
+            design += [
+                combine([np.zeros_like(own), *(x.codes for x in grouping if x.name != header and x.codes.ndim == 1)])
+            ]
+    return np.all([np.ones_like(has), *(np.isin(x, x[has]) for x in design)], 0)
+
+
 def _rows_for(fitted: "FittedModel", condition: dict[str, Any]) -> tuple[Int[np.ndarray, " rows"], dict[str, Any]]:
-    """The rows on which a condition could be set, and its values in the table's own form."""
-    table, person, settings = fitted.table, fitted.trials.person, {}
-    eligible, others = np.ones(len(table), bool), [person, *fitted.factors.values()]
+    """The rows on which a condition could be set, sorted by their design; and its values in the table's own form."""
+    table, trials, settings, eligible = fitted.table, fitted.trials, {}, np.ones(fitted.size, bool)
     for name, value in condition.items():
-        header = table.find(name) or name
-        if _is_covariate(fitted, header):
+        if _is_covariate(fitted, header := table.find(name) or name):
             settings[header] = Table.from_frame(pd.DataFrame({header: [value]}), "the conditions").numbers(header)[0]
             continue
-        if not (rows := table.positions(header, [option_label(value)], option_label) == 0).any():
+        if not (has := table.positions(header, [option_label(value)], option_label) == 0).any():
             raise InputError(f"the fit has no {name} {label(value)!r}. {nearest(label(value), table.texts(header)[1])}")
-        settings[header], own = table.frame[header].iloc[rows.argmax()], table.texts(header)[0]
-        # Where one factor fixes the other, as a word's frequency fixes that it is a word, neither can be set alone.
-        nested = (
-            combine([own, x.codes]).max() == max(own.max(), x.codes.max())
-            for x in others
-            if x.name != header and len(x.levels) > 1
-        )
-        eligible &= rows if header == person.name or any(nested) else True
+        settings[header] = table.frame[header].iloc[has.argmax()]
+        eligible &= _can_take(fitted, header, has)
     if not eligible.any():
         raise InputError(f"the design rules out {listing(f'{name} {value}' for name, value in condition.items())}.")
-    order = combine(
-        [x.codes for x in others[::-1]] + [fitted.trials.key if fitted.trials.key is not None else person.codes]
-    )
+    others = [x.codes for x in sorted(fitted.factors.values(), key=lambda x: len(x.levels)) if x.name not in settings]
+    order = combine([*([] if trials.key is None else [trials.key]), *others, trials.person.codes])
     return np.flatnonzero(eligible)[np.argsort(order[eligible], kind="stable")], settings
 
 
@@ -150,20 +171,22 @@ def _measures(fitted: "FittedModel", condition: dict[str, Any], draws: xr.Datase
     available = read_available(table, fitted.data, trials.accumulators, trials.nogo, whole=False)
     own = replace(trials, person=replace(trials.person, codes=trials.person.codes[rows]), available=available)
     variables = replace(race_variables(table, own, fitted.data, fitted.options), fitted=True)
-    formulas = fitted.formulas(draws, variables, new_people=trials.person.name not in settings)
-    formulas.pop("contaminant_rate", None)
+    formulas = fitted.formulas(draws, variables, new_people=trials.person.name not in settings, without=_RATE)
     normals, values = cycle(ndtri(np.clip(uniforms, 1e-9, 1))), {}
     for name, formula in formulas.items():
         linear = formula.linear(np.arange(_ROWS))
-        for design, root in formula.new:
-            for column, z in zip(root.T, normals, strict=False):
-                linear = linear + (design * z[:, None]).astype(np.float32) @ column.astype(np.float32)
+        for design, root, levels in formula.new:
+            for column in root.T:
+                z = np.array(list(islice(normals, levels)))
+                linear = linear + (design * z[..., None]).astype(np.float32) @ column.astype(np.float32)
         values[name] = formula.natural(linear).astype(np.float32)
     if fitted.options.ar1:
         values["sigma"] = values["sigma"] / np.sqrt(1 - draws["rho"].values.ravel() ** 2)
     options = len(trials.accumulators)
     offered = np.ones((options, _ROWS), bool) if available is None else available
-    chance, time = np.asarray(_wins(fitted.by_option(values), offered[..., None]), float)
+    spread = np.quantile(values["sigma"].max(0) / values["sigma"].min(0).clip(0.05), 0.99)
+    points = _POINTS * int(np.ceil(spread / 3))  # the widest accumulator sets the range, and the narrowest the step
+    chance, time = np.asarray(_wins(fitted.by_option(values), offered[..., None], points), float)
     timed, found = (np.arange(options) != trials.nogo)[:, None, None], {}
     kinds: dict[str, Any] = {"mean_rt_ms": timed}
     if trials.key is not None:
@@ -221,10 +244,10 @@ def report_sections(fitted: "FittedModel") -> list[Section]:
         "and each level's difference from the first. lnr-jax predict gives other conditions, with more draws."
     )
     for name, factor in sorted(fitted.factors.items(), key=lambda item: len(item[1].levels)):
-        if 1 < len(factor.levels) <= room:
+        if 1 < len(factor.levels) <= room and name in _inputs(fitted):
             room -= len(factor.levels)
             found = _draws_by_condition(fitted, conditions := _as_table(fitted, name), 0, _REPORT_DRAWS)
             table = pd.concat([_predictions(conditions, found), _contrasts(conditions, found)])
-            shares = table.index.get_level_values("measure").str.startswith("share[") & (fitted.trials.key is not None)
+            shares = table.index.get_level_values(-1).str.startswith("share[") & (fitted.trials.key is not None)
             sections.append(Section(f"By {name}", text, table[~shares]))
     return sections

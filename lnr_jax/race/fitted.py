@@ -65,10 +65,13 @@ class FittedModel(Fitted):
             "rt": trials.rt.round(6),
         })  # fmt: skip
 
-    def formulas(self, draws: xr.Dataset, variables: Variables | None = None, *, new_people: bool = False) -> Formulas:
+    def formulas(
+        self, draws: xr.Dataset, variables: Variables | None = None, *, new_people: bool = False, without: str = ""
+    ) -> Formulas:
         return {
             name: FittedFormula(name, LINKS[name], text, variables or self.variables, draws, new_people=new_people)
             for name, text in self.run["formulas"].items()
+            if name != without
         }
 
     @cached_property

@@ -99,7 +99,7 @@ def _draw_accuracy(ax: Axes, sets: Sets, size: float) -> None:
             continue
         count = min(_SPEEDS, len(times) // MIN_TRIALS)
         marks = np.quantile(times, np.linspace(0, 1, 2 * count + 1))
-        speed = np.sum([own.rt > edge for edge in marks[2:-1:2]], 0, np.int8)
+        speed = np.asarray(np.sum([own.rt > edge for edge in marks[2:-1:2]], 0, np.int8))
         accuracy = ratio(count_cells(speed, count, own.outcome == 0), count_cells(speed, count, own.outcome >= 0))
         mean, lower, upper = band(accuracy[1:])
         ax.fill_between(

@@ -154,10 +154,10 @@ def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " tri
 
 def read_trials(table: Table, options: Data, model: Race, *, observed: bool = True) -> Trials:
     """Rows outside the window leave the table. Unless the times are `observed`, they are placeholders."""
-    for key in ("mu", "sigma", "shift"):
-        with blame("model", key):
+    for name in ("mu", "sigma", "shift"):
+        with blame("model", name):
             table.respell(
-                {options.person or "person", *columns_of(getattr(model, key) or "1")} - {"accumulator", "match"}
+                {options.person or "person", *columns_of(getattr(model, name) or "1")} - {"accumulator", "match"}
             )
     late = unanswered(table, options)
     late = late[trim(table, options, late)] if observed else late

@@ -18,6 +18,7 @@ class NewGroup(NamedTuple):
 
     design: Float[np.ndarray, "options trials columns"]
     root: Float[np.ndarray, "draws columns columns"]
+    levels: int  # that one trial meets: one, or one an option
 
 
 def _covariance_root(draws: xr.Dataset, prefix: str, terms: list[Term], axis: Axis) -> np.ndarray:
@@ -42,16 +43,19 @@ class FittedFormula:
         by_cell = bool(fixed) and f"{prefix}_{fixed[0].name}" not in draws
         self.natural = np.asarray if by_cell else link.inverse
         self.variables = [variable for term in fixed for variable in term.variables]
-        self._slots = stack(fixed)
+        self._slots, self.groupings = stack(fixed), list[list[Factor]]()
         parts = [unlabelled(draws[name if by_cell else f"{prefix}_{term.name}"], term.axes) for term in fixed]
         for group in formula.groups:
             factors, terms = variables.grouping(group.by), variables.code(group.terms)
             self.variables += [*factors, *(variable for term in terms for variable in term.variables)]
+            self.groupings.append(factors)
             axis = Axis.of(grouping := cross(factors))
             if new_people and any(factor.name == variables.person.name for factor in factors):
                 shape = row_shape([*stack(terms), Slot(variables.person.codes[None], np.ones(1))])
                 design = as_matrix(stack(terms), shape, sum(term.size for term in terms)).toarray().reshape(*shape, -1)
-                self.new.append(NewGroup(design, _covariance_root(draws, prefix, terms, axis)))
+                self.new.append(
+                    NewGroup(design, _covariance_root(draws, prefix, terms, axis), len(np.atleast_2d(grouping.codes)))
+                )
                 continue
             for own, term in zip(group_names(prefix, terms, axis)[0], terms, strict=True):
                 offset = sum(part.shape[1] for part in parts) + grouping.codes * term.size

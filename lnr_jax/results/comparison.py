@@ -109,7 +109,7 @@ def _by_likelihood(fits: dict[str, Fitted]) -> Comparison:
         "is better.",
         "Where the smaller model holds a variance at zero (boundary), p is from the half-and-half mixture of "
         "chi-squares." if any(test["boundary"] for test in tests) else "",
-        "" if tests or len(fits) == 1 else "No model is nested in another, so there is no likelihood-ratio test.",
+        "" if tests or len(fits) == 1 else "No pair was recognised as nested, so there is no likelihood-ratio test.",
     ]  # fmt: skip
     return Comparison(table.sort_values("aic"), pd.DataFrame(tests), pd.DataFrame(), list(filter(None, notes)))
 

@@ -92,7 +92,7 @@ class Fitted(ABC):
 
     @property
     def usual_replicates(self) -> int:
-        return int(np.clip(_MAX_REPLICATED // self.size, 4, REPLICATES))
+        return int(np.clip(_MAX_REPLICATED // self.size, 8, REPLICATES))
 
     def _labelled(self, draws: xr.Dataset, values: dict[str, np.ndarray]) -> xr.Dataset:
         dims = "chain", "draw", self.unit
@@ -107,9 +107,13 @@ class Fitted(ABC):
     @cached_property
     def predicted(self) -> xr.Dataset:
         """The posterior predictive draws that are stored with the fit, or would be."""
-        if "posterior_predictive" in self.result.posterior.children:
-            return self.result.posterior["posterior_predictive"].to_dataset()
-        return self.predictive(thinned(self.posterior, self.usual_replicates), self.run["config"]["inference"]["seed"])
+        draws, stored = (
+            thinned(self.posterior, self.usual_replicates),
+            self.result.posterior.get("posterior_predictive"),
+        )
+        if isinstance(stored, xr.DataTree) and draw_count(stored.to_dataset()) >= draw_count(draws):
+            return stored.to_dataset()
+        return self.predictive(draws, self.run["config"]["inference"]["seed"])
 
     def beside_replicates(self, name: str) -> Float[np.ndarray, "sets rows"]:
         """The data, and then their replicates."""

@@ -27,11 +27,12 @@ class FittedRatings(Fitted):
 
     def identity(self) -> pd.DataFrame:
         ratings = self.ratings
-        raw = np.where(ratings.reverse[ratings.item], ratings.categories[ratings.item] - 1 - ratings.code, ratings.code)
+        codes, labels = pd.factorize(np.array([text for scale in ratings.scales for text in scale], object))
+        answer = codes[(np.cumsum(ratings.categories) - ratings.categories)[ratings.item] + ratings.code]
         return pd.DataFrame({
             "person": pd.Categorical.from_codes(ratings.person, ratings.people.astype(str)),
             "item": pd.Categorical.from_codes(ratings.item, ratings.items),
-            "code": raw.astype(int),
+            "answer": pd.Categorical.from_codes(answer, labels),
         })  # fmt: skip
 
     def size_in_words(self) -> str:

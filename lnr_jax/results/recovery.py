@@ -1,6 +1,5 @@
 """Estimates beside the true values that made their data: bias, coverage and ranks."""
 
-import json
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -19,11 +18,13 @@ from lnr_jax.inference.summary import row_names
 from lnr_jax.results.drawing import COLOURS, FAINT, finish, panels, plain, scatter
 from lnr_jax.results.folder import RECORD, check_destination, staged
 from lnr_jax.results.report import draw_all, render
-from lnr_jax.results.storage import write_csv
+from lnr_jax.results.storage import write_csv, write_record
 
 LEVEL = 0.01  # of the test of uniform ranks, over all parameters
 MAX_TROUBLED = 0.1  # the share of replicates that may be refused or unconverged
 _MAX_ELEMENTS = 100  # of a pooled variable, kept from one replicate
+_NO_SPREAD = 1e-9
+_ENOUGH = 100  # replicates, for a calibration to mean much
 _MAX_PANELS, _BINS = 24, 10
 
 
@@ -34,7 +35,9 @@ def score_replicate(outcome: Outcome, truth: xr.Dataset, rng: np.random.Generato
         if name not in truth or truth[name].ndim != variable.ndim:
             continue
         true = pd.Series(truth[name].values.ravel(), row_names(truth[name])).reindex(names := row_names(variable))
-        chosen = np.flatnonzero(true.notna() & true.index.isin(outcome.summary.index))
+        # A parameter that a constraint fixes, such as a middle deviation, has no sd and nothing to recover.
+        free = outcome.summary.sd.reindex(names, fill_value=0).fillna(1) > _NO_SPREAD
+        chosen = np.flatnonzero(true.notna() & free)
         chosen = rng.permutation(chosen)[:_MAX_ELEMENTS] if name in pooled else chosen
         draws, true = variable.values.reshape(-1, len(names))[:, chosen], true.iloc[chosen]
         below, tied = (draws < true.to_numpy(draws.dtype)).sum(0), (draws == true.to_numpy(draws.dtype)).sum(0)
@@ -97,7 +100,9 @@ class Recovery:
         if self._troubled():
             remedy = "Use priors or true values that give real-looking data, or more inference.max_draws."
             return f"UNRELIABLE. {counts}. {remedy}"
-        return f"{'Calibration passes: the ranks of all parameters are uniform. ' * run['calibration']}{counts}."
+        if run["calibration"] and run["replicates"] < _ENOUGH:
+            return f"No miscalibration was found, but under {_ENOUGH} replicates show only a gross one. {counts}."
+        return f"{'Calibration passes: no departure from uniform ranks was found. ' * run['calibration']}{counts}."
 
     def notes(self) -> list[str]:
         reasons = [f"Replicate {number} was refused: {reason}" for number, reason in self.run["refused"].items()]
@@ -119,7 +124,7 @@ class Recovery:
                 (stage / "report.html").write_text(page, "utf-8")
             files = sorted(file.name for file in stage.iterdir())
             record = {"passed": self.passed, "verdict": self.verdict(), **self.run, "files": files}
-            (stage / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
+            write_record(stage / RECORD, record)
 
     def __repr__(self) -> str:
         table = self.summary().to_string(max_rows=60, index_names=False, float_format="{:.3f}".format, na_rep="")

@@ -49,7 +49,13 @@ def render(template: str, **content: Any) -> str:
     return pages.get_template(f"{template}.html.j2").render(most=MAX_ROWS, **content)
 
 
-def render_fit(fit: Result, drawers: Drawers, sections: list[Section], methods: str) -> str:
+def render_fit(
+    fit: Result, drawers: Drawers, describe: Callable[[], list[Section]], methods: str, replicates: int
+) -> str:
+    try:
+        sections = describe()
+    except Exception as error:  # nor must a table
+        sections = [Section("The model's own tables", f"These could not be drawn up: {error!r}")]
     tables = {
         title: table.loc[:, ~table.columns.str.endswith((" sd", " se", " lower", " upper"))]
         for title, table in fit.tables().items()
@@ -59,5 +65,5 @@ def render_fit(fit: Result, drawers: Drawers, sections: list[Section], methods: 
     technical = population.index.str.match("log_|logit_|sd_|cor_") & ("formulas" in fit.run)
     return render(
         "fit", fit=fit, run=fit.run, natural=population[~technical], technical=population[technical], tables=tables,
-        pictures=draw_all(drawers), sections=sections, methods=methods,
+        pictures=draw_all(drawers), sections=sections, methods=methods, replicates=replicates,
     )  # fmt: skip

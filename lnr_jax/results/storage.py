@@ -28,6 +28,10 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     )
 
 
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    path.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
 def save(fit: Result, folder: Path, page: str | None, seconds: dict[str, float], *, overwrite: bool) -> None:
     began = time.perf_counter()
     with staged(folder, overwrite=overwrite) as stage:
@@ -45,7 +49,16 @@ def save(fit: Result, folder: Path, page: str | None, seconds: dict[str, float],
             "seconds": fit.run["seconds"] | seconds | {"writing": round(time.perf_counter() - began, 3)},
             "files": sorted(file.name for file in stage.iterdir()),
         }
-        (stage / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        write_record(stage / RECORD, record)
+
+
+def add_report(folder: Path, page: str) -> None:
+    """The record lists it, so that a later fit into this folder takes it away."""
+    record = json.loads((folder / RECORD).read_text("utf-8"))
+    (folder / "report.html").write_text(page, "utf-8")
+    if "report.html" not in record["files"]:
+        write_record(draft := folder / f"{RECORD}.new", record | {"files": [*record["files"], "report.html"]})
+        draft.replace(folder / RECORD)
 
 
 def read(folder: Path) -> tuple[xr.DataTree, dict[str, Any], pd.DataFrame]:

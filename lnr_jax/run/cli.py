@@ -147,6 +147,12 @@ def simulate(
         file = ConfigFile(config, settings or [])
         if not overwrite:
             _refuse_existing(out, _truth_path(out), remedy=_ANOTHER_OUT)
+        if (
+            (design := data or file.config.data.file)
+            and out.exists()
+            and (out.resolve() == design.resolve() or out.resolve().match(str(design.resolve())))
+        ):
+            raise InputError(f"{out} holds the design, and is never replaced. Choose another --out.")
         _write_simulation(file, data, out, seed)
 
 
@@ -211,6 +217,8 @@ def compare(
         _write_table(found.table, out)
         if len(found.tests):
             _write_table(found.tests.set_index("smaller"), tests)
+        elif tests:
+            tests.unlink(missing_ok=True)  # an earlier comparison's
     raise typer.Exit(0 if found.converged else NOT_CONVERGED)
 
 
@@ -248,12 +256,16 @@ def report(
     """Write the report of a saved fit. The fit's own report.html is made afresh."""
     with _plain_errors():
         _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
+        from lnr_jax.results.storage import add_report
         from lnr_jax.run.fit import load
 
-        page, out = load(fit).report(), out or fit / "report.html"
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(page, "utf-8")
-    typer.echo(f"Wrote {out}")
+        page = load(fit).report()
+        if out is None:
+            add_report(fit, page)
+        else:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(page, "utf-8")
+    typer.echo(f"Wrote {out or fit / 'report.html'}")
 
 
 @app.command()

@@ -17,7 +17,7 @@ from lnr_jax.data.stored import restore_table
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.results import storage
-from lnr_jax.results.fitted import Fitted, Section, thinned
+from lnr_jax.results.fitted import Fitted, draw_count, thinned
 from lnr_jax.results.folder import check_destination
 from lnr_jax.results.methods import methods_paragraph
 from lnr_jax.results.result import Result
@@ -124,8 +124,8 @@ class Fit(Result):
         """The text of report.html."""
         from lnr_jax.results.report import render_fit
 
-        sections: list[Section] = self.fitted.sections() if self.has_data else []
-        return render_fit(self, vars(self.plots), sections, self.methods())
+        sections, replicates = (self.fitted.sections, draw_count(self.fitted.predicted)) if self.has_data else (list, 0)
+        return render_fit(self, vars(self.plots), sections, self.methods(), replicates)
 
     def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
         """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""

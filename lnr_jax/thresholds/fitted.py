@@ -107,12 +107,12 @@ class FittedModel(FittedRatings):
         freedom = ["one", "equal", "free"].index
         wider = "equal" if theirs.variant == "prm" and ours.variant == "grm" else theirs.discrimination
 
-        def effects(fitted: FittedModel) -> set[str]:
-            names = fitted.result.summary().index
-            return set(names[names.str.match("trait_|log_style_|dif_")]) - {"log_style_mean"}
+        def biased(questionnaire: Questionnaire) -> set[tuple[str, bool]]:
+            dif, examined = questionnaire.options.dif, np.array(questionnaire.items)[questionnaire.in_dif]
+            return {(item, slope) for item in examined for slope in (False, bool(dif and dif.discrimination))}
 
         def covariates_agree(name: str) -> bool:
-            """Equal names could hide other values. People are matched by label."""
+            """Whether the larger model's columns span the smaller one's, with people matched by label."""
             order = [np.argsort(x.ratings.people.astype(str)) for x in (small, large)]
             own, other = (x.designs[name].matrix[:, i].T for x, i in zip((small, large), order, strict=True))
             other = np.column_stack([other, np.ones(len(other))])
@@ -129,7 +129,7 @@ class FittedModel(FittedRatings):
             and by_item(small) == by_item(large)
             and (ours.variant == "grm" or (ours.variant, ours.constraint) == (theirs.variant, theirs.constraint))
             and freedom(str(ours.discrimination)) <= freedom(str(wider))
-            and effects(self) <= effects(larger)
+            and biased(small) <= biased(large)
             and all(name in large.designs and covariates_agree(name) for name in small.designs)
         )
         return int(ours.variant != theirs.variant) if nested else None

@@ -184,5 +184,12 @@ class ThresholdModel:
             report=self.report,
             holds_start=True,
             whitens_well=True,
-            signature=(self.likelihood, options.constraint, self._dtype, self._concentration, *questionnaire.in_dif),
+            signature=(
+                self.likelihood,
+                options.constraint,
+                self._dtype,
+                self._concentration,
+                *questionnaire.in_dif,
+                *self._spread,
+            ),
         )
