@@ -19,6 +19,7 @@ from lnr_jax.errors import InputError, blame
 
 Source: TypeAlias = pd.DataFrame | Path | str
 
+BLANK = "blank row"  # a reason for leaving one out
 FILE = "file"  # the column that says which of a pattern's files a row is from
 PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
 
@@ -34,7 +35,7 @@ def _leave_out_blank_rows(table: Table) -> None:
             )
             blank &= (column.isna() | (cells == "")).to_numpy(bool, na_value=True)
     if blank.any():
-        table.leave_out(blank, "blank row")
+        table.leave_out(blank, BLANK)
 
 
 def _read_pattern(pattern: Path, options: Data) -> Table:

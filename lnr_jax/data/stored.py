@@ -16,7 +16,8 @@ def _as_labels(table: Table, header: str, *, coded: bool) -> tuple[pd.Categorica
     codes, labels = table.texts(header, coded=coded)
     order = [] if coded else map(label, table.level_order(header) or [])
     cells = pd.Categorical.from_codes(codes, labels).set_categories(list(dict.fromkeys([*order, *labels, ""])))
-    cells[table.unread.get(header, np.zeros(len(table), bool))] = ""
+    codes = np.where(table.unread.get(header, False), cells.categories.get_loc(""), cells.codes)
+    cells = pd.Categorical.from_codes(codes, cells.categories)
     cells, example = cells.remove_unused_categories(), np.zeros(len(labels) + 1, int)
     example[cells.codes] = np.arange(len(table))
     try:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
-from lnr_jax.data.sources import Source, open_table
+from lnr_jax.data.sources import BLANK, Source, open_table
 from lnr_jax.data.stored import store_table
 from lnr_jax.data.table import Table
 from lnr_jax.errors import ConvergenceWarning, InputError
@@ -136,7 +136,10 @@ def simulate(
     table = None if design is None else open_table(design, options)
     made, truth = family_module(model, "simulation").Simulator(table, options, model)(seed)
     computed = [*options.derive, *[options.stimulus or "stimulus"] * bool(options.key)]
-    return made.frame.drop(columns=computed).reset_index(drop=True), true_values(truth)
+    frame = made.frame.drop(columns=computed)
+    if model.family != "race" and BLANK in made.dropped:  # a person with no answers
+        frame = frame.reindex(frame.index.union(made.dropped[BLANK].index))
+    return frame.reset_index(drop=True), true_values(truth)
 
 
 def score(
