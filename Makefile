@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/lnr-jax fit demo/race.yaml --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -16,7 +16,7 @@ data:
       key: {by: item, values: [1, 2, 3, 4]}
     parameters:
       mu_item: normal(3.3, 0.2)
-      mu_item:match: normal(-0.6, 0.3)
+      mu_item:match: normal(-0.8, 0.3)
       sd_mu_Intercept|item:accumulator: 0.25
       sd_mu_Intercept|person: 0.35
       sd_mu_match|person: 0.35

@@ -24,3 +24,11 @@ def x64():
 @pytest.fixture
 def trials():
     return race_trials(np.random.default_rng(0), people=4, each=40)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share their cached fits, and so a worker. So do the files that use `support.fitted`."""
+    for item in items:
+        group = "fitted" if hasattr(item.module, "fitted") else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))

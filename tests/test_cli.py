@@ -27,7 +27,7 @@ def study(tmp_path):
 
 def test_init_then_fit_recovers_the_simulated_values(tmp_path):
     assert run("init", "race", tmp_path).exit_code == 0
-    assert run("fit", tmp_path / "race.yaml").exit_code == 0
+    assert run("fit", tmp_path / "race.yaml", "--set", "report=false").exit_code == 0
     summary = pd.read_csv(tmp_path / "race-fit/summary.csv", index_col=0)
     truth = pd.read_csv(tmp_path / "data.truth.csv", index_col=0).value
     assert list(summary) == ["estimate", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat"]
@@ -49,7 +49,7 @@ def test_the_folder_is_complete_safe_and_opens_again(study):
 
     loaded, direct = lnr_jax.load(out), lnr_jax.fit_config(study / "small.yaml", progress=False)
     pd.testing.assert_frame_equal(loaded.summary(), direct.summary(), rtol=1e-7)
-    xr.testing.assert_equal(loaded.posterior, direct.posterior)
+    xr.testing.assert_equal(loaded.posterior, direct.with_predictive().posterior)
     assert loaded.tables()["person"].loc["NA", "shift upper"] == loaded.summary().upper["shift[NA]"]
     theirs = arviz_stats.summary(loaded.posterior, round_to="none")
     np.testing.assert_allclose(

@@ -66,6 +66,7 @@ def assert_recovers_cultures(found, truth):
     assert (pd.crosstab(found.tables()["person"].culture.to_numpy(), truth["culture"]).max() == 30).all()
 
 
+@pytest.mark.slow
 def test_three_cultures_are_recovered_with_their_keys(tmp_path):
     found, truth = fit_workload("mc-ltrm"), workload("mc-ltrm")[1]
     assert_recovers_cultures(found, truth)
@@ -91,6 +92,7 @@ def test_three_cultures_are_recovered_with_their_keys(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_each_check_rejects_a_model_that_lacks_what_the_data_have():
     assert passed(fit(workload("mc-ltrm")[0][:45], cultures=2, correlation="pearson"))[0] is False
     rng = np.random.default_rng(0)

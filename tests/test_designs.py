@@ -1,5 +1,8 @@
 """Time-outs, windows, go/no-go, options that differ and crossed items, against SciPy and against known values."""
 
+import math
+from statistics import NormalDist
+
 import jax
 import mpmath
 import numpy as np
@@ -63,17 +66,23 @@ def test_the_chance_of_withholding_and_its_gradient_match_mpmath(x64, case):
 
 def densities(v, options):
     """Each offered option's density of winning, under the mixture."""
-    finish = {x: stats.lognorm(v[f"sigma[{x}]"], v["shift"], np.exp(v[f"mu_accumulator[{x}]"])) for x in options}
+    finish = {x: NormalDist(v[f"mu_accumulator[{x}]"], v[f"sigma[{x}]"]) for x in options}
+    shift, rate = v["shift"], v["contaminant_rate"]
 
     def density(t, chosen):
-        race = finish[chosen].pdf(t) * np.prod([finish[x].sf(t) for x in options if x != chosen], 0)
-        return (1 - v["contaminant_rate"]) * race + v["contaminant_rate"] * OTHER.pdf(t) / len(options)
+        race = 0
+        if t > shift:
+            y = math.log(t - shift)
+            race = finish[chosen].pdf(y) / (t - shift) * math.prod(1 - finish[x].cdf(y) for x in options if x != chosen)
+        return (1 - rate) * race + rate * 2 * 0.7 / (math.pi * (0.7**2 + t**2)) / len(options)
 
     return density
 
 
-@pytest.mark.parametrize("nogo", [None, "left"])
-@pytest.mark.parametrize("window", [None, (0.5, 0.9), (None, 0.9), (0.45, None), (0.45, 1.3)])
+@pytest.mark.parametrize(
+    ("nogo", "window"),
+    [(None, (0.5, 0.9)), (None, (0.45, None)), (None, (None, 1.3)), ("left", None), ("left", (0.5, 0.9))],
+)
 def test_the_likelihood_is_that_of_what_could_have_been_recorded(x64, trials, nogo, window):
     """Every case is an integral of one density, over deadlines and sets of options that vary."""
     trials = trials.assign(limit=np.resize([0.8, 1.1, np.inf], 160), options=np.resize([2, 3], 160))

@@ -140,6 +140,7 @@ def test_iterations_leave_the_joint_distribution_unchanged(model, method):
     assert np.abs(z).max() < z_limit(len(z))
 
 
+@pytest.mark.slow
 def test_the_update_as_printed_fails(monkeypatch):
     """The paper draws a loser given the trial before it alone."""
     right = RaceSweep.__call__

@@ -90,13 +90,15 @@ def test_dic_is_the_papers():
     assert [fit.run["p_d"], fit.run["dic"]] == pytest.approx([p_d, deviances.mean() + p_d], abs=0.01)
 
 
+@pytest.mark.slow
 def test_dic_prefers_shifts():
     shifted, plain = fit_workload("race-lexical", "auto").run, fit_workload("race-lexical", "auto", "model.shift=0").run
     assert plain["dic"] - shifted["dic"] > z_limit(1) * np.hypot(plain["dic_mcse"], shifted["dic_mcse"])
 
 
-@pytest.mark.parametrize("method", ["auto", *slow("gibbs")])
-@pytest.mark.parametrize("name", ["race-lexical-ar-strong", *slow("race-lexical-ar")])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "gibbs"])
+@pytest.mark.parametrize("name", ["race-lexical-ar-strong", "race-lexical-ar"])
 def test_rho_and_sigma_are_recovered(name, method):
     found, truth = fit_workload(name, method).summary().loc[["rho", "sigma"]], workload(name)[1]
     assert ((found.estimate - [truth["rho"], truth["sigma"]]).abs() < z_limit(2) * found.sd).all()

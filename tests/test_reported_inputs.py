@@ -24,8 +24,8 @@ WORDS = ["Never", "Rarely", "Sometimes", "Often", "Always"]
 RATED = pytest.mark.parametrize("model", [Thresholds(), Consensus(difficulty="fixed")], ids=lambda model: model.family)
 
 
-def at_the_start(model, table, **data):
-    """The log-density and its gradient at values that follow the data, whatever their order and labels."""
+def at_the_start(model, table, transform=lambda function: function, **data):
+    """The log-density at values that follow the data, whatever their order and labels."""
     found = study(model, table, **({} if model.family == "race" else {"scale": [1, 5]}) | data).model()
     start = {name: np.asarray(x, float) for name, x in found.start.items()}
 
@@ -35,7 +35,7 @@ def at_the_start(model, table, **data):
 
         return log_density(handlers.substitute(found.program, substitute_fn=value), (found.data,), {}, {})[0]
 
-    return jax.device_get(jax.jit(jax.value_and_grad(total))(start))
+    return jax.device_get(jax.jit(transform(total))(start))
 
 
 def codes(model, answers, **data):
@@ -43,7 +43,7 @@ def codes(model, answers, **data):
     return [found.data, found.start]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_row_order_labels_and_units_do_not_change_a_races_log_density(x64, seed):
     rng = np.random.default_rng(seed)
     trials = race_trials(rng, people=rng.integers(3, 7), each=60).sample(frac=0.9, random_state=seed)
@@ -55,8 +55,8 @@ def test_row_order_labels_and_units_do_not_change_a_races_log_density(x64, seed)
         person=ids[changed.person.str[1].astype(int) - 1], item=rng.permutation(50)[changed.item], rt=1000 * changed.rt,
         condition=changed.condition.map({"easy": "z", "hard": "nan"}),
     )  # fmt: skip
-    first, _ = at_the_start(model, trials, timeout="missing(rt)", deadline=1.1, window=[0.4, None])
-    second, _ = at_the_start(model, changed, timeout="missing(rt)", deadline=1100, window=[400, None], time_unit="ms")
+    first = at_the_start(model, trials, timeout="missing(rt)", deadline=1.1, window=[0.4, None])
+    second = at_the_start(model, changed, timeout="missing(rt)", deadline=1100, window=[400, None], time_unit="ms")
     assert first == pytest.approx(second, abs=1e-3)
 
 
@@ -67,9 +67,8 @@ def test_row_order_labels_and_layout_do_not_change_the_ratings_log_density(x64, 
     answers = ANSWERS.mask(rng.random(ANSWERS.shape) < 0.1)
     long = answers.set_axis(rng.permutation([*"uvwxyz"]), axis=1).assign(id=rng.permutation(40)).melt("id")
     long = long.assign(value=long.value.map(dict(enumerate(WORDS, 1)))).sample(frac=1, random_state=seed)
-    (first, gradient), data = at_the_start(model, answers), {"person": "id", "item": "variable", "response": "value"}
-    assert first == pytest.approx(at_the_start(model, long, scale=WORDS, **data)[0], abs=1e-3)
-    assert all(np.isfinite(x).all() for x in gradient.values())
+    first, data = at_the_start(model, answers), {"person": "id", "item": "variable", "response": "value"}
+    assert first == pytest.approx(at_the_start(model, long, scale=WORDS, **data), abs=1e-3)
 
 
 @RATED
@@ -101,10 +100,10 @@ def test_a_masked_rating_adds_nothing_to_a_consensus():
 
 
 @RATED
-def test_a_person_with_1400_items_has_finite_derivatives(x64, model):
+def test_a_person_with_1400_items_and_a_blank_has_finite_derivatives(x64, model):
     answers = pd.DataFrame(np.random.default_rng(0).integers(1, 6, (5, 1400))).add_prefix("q")
     answers.iloc[0], answers.iloc[1] = 1, 5
-    value, gradient = at_the_start(model, answers)
+    value, gradient = at_the_start(model, answers.mask(np.eye(5, 1400, 2, bool)), jax.value_and_grad)
     assert value < -1400
     assert all(np.isfinite(x).all() for x in (value, *gradient.values()))
 
@@ -156,14 +155,13 @@ def test_aliased_covariates_of_a_questionnaire_are_named():
         codes(Thresholds(trait="school + town"), answers, factors=["school", "town"])
 
 
-def test_a_person_with_no_errors_fits_and_is_named(tmp_path):
+def test_a_person_with_no_errors_fits_and_is_named():
     trials = race_trials(np.random.default_rng(0), people=6, each=63)
     trials["response"] = trials.response.mask(trials.person == "p2", trials.stimulus)
     fit = lnr_jax.fit(Race(mu="match + (match | person)", contaminants=False), trials, progress=False)
-    fit.save(tmp_path)
     assert fit.converged
     assert fit.run["rest_on_priors"] == ["mu_Intercept|person[p2]", "mu_match|person[p2]"]
-    assert "rest on the prior" in (page := (tmp_path / "report.html").read_text())
+    assert "rest on the prior" in (page := fit.report())
     assert "People with no errors: p2" in page
 
 

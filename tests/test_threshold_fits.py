@@ -132,6 +132,7 @@ def models_without_style(count):
     return frames, [Study(Table.from_frame(x), data, Thresholds(), lnr_jax.Inference()).marginal()[0] for x in frames]
 
 
+@pytest.mark.slow
 def test_without_style_the_fits_converge_and_the_test_has_its_null_distribution():
     frames, models = models_without_style(120)
     batch = mml.estimate(models, lnr_jax.Inference(draws=10), Progress(show=False), profile=False)
@@ -198,7 +199,9 @@ def with_extensions(traits, people=1500):
     return answers.assign(age=age, group=np.array(["a", "b"])[group]), model, truth
 
 
-@pytest.mark.parametrize(("traits", "method"), [(2, "mml"), (3, "auto"), (2, "hmc")])
+@pytest.mark.parametrize(
+    ("traits", "method"), [(2, "mml"), pytest.param(3, "auto", marks=pytest.mark.slow), (2, "hmc")]
+)
 def test_traits_covariates_and_dif_are_recovered(traits, method):
     answers, model, truth = with_extensions(traits, 1500 if method != "hmc" else 600)
     found = fit(answers, inference={"method": method}, **model)

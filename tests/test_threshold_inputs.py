@@ -178,7 +178,11 @@ def test_init_then_fit_recovers_the_simulated_values(tmp_path, template):
         lnr_jax.load(tmp_path / f"{template}-fit"),
         pd.read_csv(tmp_path / "data.truth.csv", index_col=0).value,
     )
-    z = ((found.summary().estimate - truth) / found.summary().sd).filter(regex="^(disc|mid|style_)")
+    z = ((found.summary().estimate - truth) / found.summary().sd).filter(regex="^(disc|style_)")
+    # A midpoint is a ratio, whose error is far from normal. Times the discrimination, it is Fieller's pivot.
+    draws = found.posterior["posterior"]
+    pivot = (draws["midpoint"] - truth.filter(like="midpoint[").to_numpy()) * draws["discrimination"]
+    z = pd.concat([z, (pivot.mean(("chain", "draw")) / pivot.std(("chain", "draw"))).to_series()])
     assert z.notna().all()
     assert z.abs().max() < z_limit(len(z))
     assert np.corrcoef(found.tables()["person"].trait, truth.filter(like="trait["))[0, 1] > 0.75

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lnr_jax.data.formats import from_frame, read_file
 from lnr_jax.data.labels import natural_order
-from lnr_jax.data.numbers import as_plain_numbers
+from lnr_jax.data.numbers import Marks, as_plain_numbers
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.wide import stack_trials
@@ -28,12 +28,9 @@ def _leave_out_blank_rows(table: Table) -> None:
     blank = np.ones(len(table), bool)
     for _, column in table.frame.drop(columns=table.added).items():
         if blank.any():
-            cells = (
-                column.map(lambda cell: "" if isinstance(cell, str) and not cell else "?")
-                if column.dtype == object
-                else column
-            )
-            blank &= (column.isna() | (cells == "")).to_numpy(bool, na_value=True)
+            # A cell may hold an array, which cannot be compared.
+            empty = column.map(lambda x: isinstance(x, str) and not x) if column.dtype == object else column == ""
+            blank &= (column.isna() | empty).to_numpy(bool, na_value=True)
     if blank.any():
         table.leave_out(blank, BLANK)
 
@@ -58,10 +55,7 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
         part.origins[0]._replace(first=int(first), lacks=frozenset(spelling.values()) - set(frame))
         for part, frame, first in zip(parts, frames, np.cumsum([1, *map(len, parts)]), strict=False)
     ]
-    table.marks, table.value_labels = (
-        min((part.marks for part in parts), key=lambda x: x.point_may_group),
-        parts[0].value_labels,
-    )
+    table.marks, table.value_labels = Marks() if mixed else parts[0].marks, parts[0].value_labels
     table.remarks = [remark for part in parts for remark in part.remarks]
     table.remarks += [f"{part.source} has no rows" for part in parts if not len(part)]
     if other := next((part for part in parts if part.value_labels != table.value_labels), None):

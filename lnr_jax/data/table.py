@@ -167,7 +167,8 @@ class Table:
         (codes, values), header = self._distinct(name), self.find(name) or ""
         self.uses[header], names = "codes" if coded else "labels", {} if coded else self.value_labels.get(header, {})
         cells = values.tolist()
-        if any(isinstance(cell, str) and ("," in cell or (self.marks.thousands or ",") in cell) for cell in cells):
+        marks = {",", self.marks.thousands or ","} if any(self.marks) else set()
+        if any(mark in cell for mark in marks for cell in cells if isinstance(cell, str)):
             cells = as_plain_numbers(values, self.marks).tolist()
         texts = np.array([tidy(names.get(cell, cell)) for cell in cells], object)
         merged, labels = pd.factorize(np.where(values.isna(), "", texts))
@@ -224,6 +225,7 @@ class Table:
             return known.numbers.reindex(cells).to_numpy()[codes]
         values, doubtful = read_numbers(cells, self.marks)
         remedy = "Set data.decimal to its decimal mark, and data.thousands if it has a mark between thousands."
+        remedy += " If it holds labels, list it in data.factors."
         self.refuse(name, doubtful[codes], "has a mark that could be a decimal or a thousands one", remedy)
         return values[codes]
 

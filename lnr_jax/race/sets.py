@@ -31,21 +31,22 @@ class Sets(NamedTuple):
         return self._replace(rt=self.rt[:, rows], outcome=self.outcome[:, rows], condition=self.condition[rows])
 
 
+def _usual_factors(fitted: FittedModel) -> list[Factor]:
+    """The formulas' factors, as far as there is room and each splits the conditions further; or else the stimulus."""
+    trials, chosen, count = fitted.trials, list[Factor](), 1
+    for factor in sorted(fitted.factors.values(), key=lambda x: (x.name == trials.stimulus, len(x.levels))):
+        if len(factor.levels) > _MAX_CONDITIONS or (chosen and factor.name == trials.stimulus):
+            continue
+        if count < (joint := len(cross([*chosen, factor]).levels)) <= _MAX_CONDITIONS:
+            chosen, count = [*chosen, factor], joint
+    if not chosen and trials.key is not None and trials.stimulus and len(trials.accumulators) <= 4:
+        return [fitted.table.factor(trials.stimulus)]
+    return chosen
+
+
 def conditions_of(fitted: FittedModel, by: Names) -> Factor:
-    """By default the formulas' factors, as far as there is room; or else the stimulus."""
-    trials, chosen = fitted.trials, []
-    if by is not None:
-        chosen = [fitted.table.factor(name) for name in ([by] if isinstance(by, str) else by)]
-    for factor in (
-        sorted(fitted.factors.values(), key=lambda x: (x.name == trials.stimulus, len(x.levels))) if by is None else []
-    ):
-        joint = len(cross([*chosen, factor]).levels) if len(factor.levels) <= _MAX_CONDITIONS else np.inf
-        if joint <= _MAX_CONDITIONS and not (
-            chosen and (factor.name == trials.stimulus or joint == len(cross(chosen).levels))
-        ):
-            chosen.append(factor)
-    if by is None and not chosen and trials.key is not None and trials.stimulus and len(trials.accumulators) <= 4:
-        chosen = [fitted.table.factor(trials.stimulus)]
+    names = [by] if isinstance(by, str) else by
+    chosen = _usual_factors(fitted) if names is None else [fitted.table.factor(name) for name in names]
     found = cross(chosen) if chosen else Factor("", np.zeros(fitted.size, int), ["all trials"], [])
     if len(found.levels) > _MAX_CHOSEN:
         raise InputError(f"that gives {len(found.levels)} conditions, and a picture has room for {_MAX_CHOSEN}.")
@@ -56,10 +57,8 @@ def make_sets(fitted: FittedModel, by: Names) -> Sets:
     trials, response, condition = fitted.trials, fitted.beside_replicates("response"), conditions_of(fitted, by)
     outcome, names = response, trials.accumulators
     if trials.key is not None:
-        outcome, names = (
-            np.where(response < 0, np.int8(-1), response != trials.key.astype(np.int8)),
-            ["correct", "error"],
-        )
+        outcome = np.where(response < 0, np.int8(-1), response != trials.key.astype(np.int8))
+        names = ["correct", "error"]
     return Sets(1000 * fitted.beside_replicates("rt"), outcome, names, condition.codes, condition.levels)
 
 

@@ -98,7 +98,9 @@ class Linear:
     def _least_squares(self) -> dict[str, np.ndarray]:
         """Coefficients that come close to the family's guess."""
         guess, ceiling = np.atleast_2d(self._parameter.link.forward(self._parameter.guess)), self._parameter.ceiling
-        options, trials = np.broadcast_shapes(row_shape(self.slots), guess.shape, () if ceiling is None else ceiling.shape)
+        options, trials = np.broadcast_shapes(
+            row_shape(self.slots), guess.shape, () if ceiling is None else ceiling.shape
+        )
         # Trials with the same design enter once, with their mean guess and their number for a weight.
         example, cell = distinct(self.slots, [], np.arange(trials))
         weight = np.sqrt(np.tile(counts := np.bincount(cell), options))

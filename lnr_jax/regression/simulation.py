@@ -24,6 +24,7 @@ from lnr_jax.inference.summary import row_names
 from lnr_jax.regression.priors import make_prior
 
 MAX_ROWS = 20_000_000
+_SMALL = 200_000  # values
 _KEY = ("data", "simulate")
 PARAMETERS = (*_KEY, "parameters")
 
@@ -77,7 +78,10 @@ def site_sampler(
                 raise InputError(f"this parameter lies between {low:g} and {high:g}.")
         return None if value is None else np.resize(np.asarray(value, float), shape)
 
-    @jax.jit
+    # Samplers are slow to compile, and all but a large design's run for less time than optimising them would take.
+    small = sum(np.size(x) for x in jax.tree.leaves(data)) < _SMALL
+
+    @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0} if small else None)
     def run(data: Any, seed: Array) -> tuple[dict[str, Array], Any]:
         key = jax.random.key(seed)
         with (

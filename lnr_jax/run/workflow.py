@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lnr_jax.results.recovery import Recovery
 
 REPLICATE_ESS, REPLICATE_DRAWS = 100, 1000  # what a replicate aims for, and its budget a chain
+_GIVE_UP = 20  # refused replicates, if none was fitted
 _BATCH_ROWS = 400_000  # of the replicates that are in memory at once
 
 
@@ -86,7 +87,7 @@ def recover_config(
                 truth, rng = simulator.aligned(truth, outcome.posterior), np.random.default_rng(own.seed)
                 scored.append(score_replicate(outcome, truth, rng).assign(replicate=number))
                 methods.add(outcome.method)
-            if not scored:
+            if not scored and len(refused) >= min(replicates, _GIVE_UP):
                 raise InputError(f"no simulated data set could be fitted. The first: {next(iter(refused.values()))}")
             progress.advance(min(size, replicates - first))
     run = {
