@@ -49,6 +49,7 @@ def test_the_only_grouping_names_the_person(trials):
         ("rt", "inf", "not a finite number", "not finite(rt)"),
         ("rt", "NA", "not a finite number", "not finite(rt)"),
         ("contrast", "NA", "not a finite number", "not finite(contrast)"),
+        ("contrast", "(0.5)", "not a plain number", None),
         ("person", "", "is blank", "missing(person)"),
         ("response", "error", "not look like one of the options", "response == 'error'"),
         ("stimulus", "lft", "is never a response", None),

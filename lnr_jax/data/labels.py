@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 TRUTH = {"true": "1", "false": "0"}
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?|(\.0+)?[eE]\+0+)")
 
 
 def label(value: object) -> str:

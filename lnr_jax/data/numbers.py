@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 
 from lnr_jax.data.labels import TRUTH
 
-_NUMBER_LIKE = "[-+\N{MINUS SIGN}]?([0-9]{1,3}([' \xa0\u202f][0-9]{3})+)?[0-9.,]*[0-9]?([eE][-+]?[0-9]+)?"
+# With an accountant's ways of writing a minus, which must not turn a covariate into a factor.
+_NUMBER_LIKE = "[-+\N{MINUS SIGN}(]?([0-9]{1,3}([' \xa0\u202f][0-9]{3})+)?[0-9.,]*[0-9]?([eE][-+]?[0-9]+)?[-)]?"
 _NUMBER = r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+"
 

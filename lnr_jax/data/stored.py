@@ -1,86 +1,80 @@
 """The columns that a model read, as they are kept with its fit."""
 
+import json
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jaxtyping import Int
 
 from lnr_jax.data.labels import label
 from lnr_jax.data.table import Origin, Settled, Table
 from lnr_jax.errors import InputError
 
+_SOURCE = "the fit's data"
 
-def _as_labels(table: Table, header: str, *, coded: bool) -> tuple[pd.Categorical, np.ndarray]:
-    """In the order of any declared levels, with the number that each label also stands for."""
+
+def _as_labels(table: Table, header: str, *, coded: bool) -> tuple[Int[np.ndarray, " rows"], dict[str, Any]]:
+    """Codes into labels, in the order of any declared levels; and any number that each label also stands for."""
     codes, labels = table.texts(header, coded=coded)
-    order = [] if coded else map(label, table.level_order(header) or [])
-    cells = pd.Categorical.from_codes(codes, labels).set_categories(list(dict.fromkeys([*order, *labels, ""])))
-    codes = np.where(table.unread.get(header, False), cells.categories.get_loc(""), cells.codes)
-    cells = pd.Categorical.from_codes(codes, cells.categories)
-    cells, example = cells.remove_unused_categories(), np.zeros(len(labels) + 1, int)
-    example[cells.codes] = np.arange(len(table))
-    try:
-        numbers = replace(table, frame=table.frame.iloc[example[: len(cells.categories)]]).numbers_or_nan(header)
-    except InputError:  # then the model did not read them as numbers either
-        numbers = np.full(len(cells.categories), np.nan)
-    return cells, np.where(cells.categories == "", np.nan, numbers)
+    order = [] if coded else [*map(label, table.level_order(header) or [])]
+    places = {text: i for i, text in enumerate(dict.fromkeys([*order, *labels, ""]))}
+    codes = np.where(table.unread.get(header, False), places[""], np.array([places[text] for text in labels])[codes])
+    used = np.bincount(codes, minlength=len(places)) > 0
+    codes = (used.cumsum() - 1).astype(np.min_scalar_type(-len(places)))[codes]
+    about: dict[str, Any] = {"labels": list(compress(places, used)), "factor": bool(order)}
+    if header in table.counted:
+        example = np.zeros(used.sum(), int)
+        example[codes] = np.arange(len(table))
+        about |= {"numeric": table.holds_numbers(header), "numbers": [np.nan] * len(example)}
+        with suppress(InputError):  # then the model did not read them as numbers either
+            about["numbers"] = replace(table, frame=table.frame.iloc[example]).numbers_or_nan(header).tolist()
+    return codes, about
 
 
 def store_table(table: Table) -> xr.Dataset:
-    """Other columns keep only their names, so that a fit that is shared gives away no more than it needs."""
+    """Other columns keep only their names, so that a fit that is shared gives away no more than it needs.
+
+    Columns of one kind share an array, since netCDF is slow over thousands of variables.
+    """
     uses = dict(table.uses)
     for name, inputs in reversed(table.inputs.items()):  # so that a prediction can set what a column derives from
         uses = inputs | uses if name in uses else uses
     table = replace(table, letter_case=table.letter_case or "matters", remarks=[], uses={})
-    stored = xr.Dataset(coords={"row": table.frame.index.to_numpy(np.int32)})
-    variables: dict[str, tuple] = {}
-    for i, header in enumerate(dict.fromkeys(filter(None, table.frame.columns))):
-        attrs = {"title": header, "added": int(header in table.added)}
-        if (use := uses.get(header)) is None:
-            variables[f"column_{i}"] = (), 0, attrs
-        elif use == "numbers":
-            variables[f"column_{i}"] = "row", table.numbers_or_nan(header), attrs
-        else:
-            cells, numbers = _as_labels(table, header, coded=use == "codes")
-            kinds = {
-                "factor": use == "labels" and bool(table.level_order(header)),
-                "numeric": table.holds_numbers(header),
-            }
-            variables[f"column_{i}"] = "row", cells.codes, attrs | {name: int(x) for name, x in kinds.items()}
-            variables[f"labels_{i}"] = f"level_{i}", cells.categories.to_numpy(object)
-            variables[f"numbers_{i}"] = f"level_{i}", numbers
-    stored = stored.assign(variables)
-    stored["moments"] = ("expression", "moment"), np.reshape(list(table.moments.values()), (-1, 2))
-    return stored.assign_coords(expression=np.array(list(table.moments), str))
+    columns, numbers, codes = dict[str, dict[str, Any]](), [], []
+    for header in dict.fromkeys(filter(None, table.frame.columns)):
+        columns[header] = {}
+        if (use := uses.get(header)) == "numbers":
+            columns[header] = {"place": len(numbers)}
+            numbers.append(table.numbers_or_nan(header))
+        elif use is not None:
+            own, column = _as_labels(table, header, coded=use == "codes")
+            columns[header] = {"place": len(codes), **column}
+            codes.append(own)
+    arrays = {
+        name: ((f"{name}_column", "row"), np.array(x)) for name, x in (("numbers", numbers), ("codes", codes)) if x
+    }
+    about = json.dumps({"columns": columns, "added": table.added, "moments": table.moments})
+    return xr.Dataset(arrays, {"row": table.frame.index.to_numpy(np.int32)}, {"about": about})
 
 
 def restore_table(stored: xr.Dataset, letter_case: str | None) -> Table:
-    columns, added, settled = {}, [], {}
-    for name, variable in stored.items():
-        if (header := variable.attrs.get("title")) is None:
-            continue
-        values = (
-            variable.values if variable.ndim else pd.Categorical.from_codes(np.zeros(len(stored.row), np.int8), [""])
-        )
-        if "factor" in variable.attrs:
-            labels = pd.Index(stored[str(name).replace("column", "labels")].values, dtype=str)
-            values = (
-                pd.Categorical.from_codes(values, labels) if variable.attrs["factor"] else labels.array.take(values)
-            )
-            numbers = pd.Series(stored[str(name).replace("column", "numbers")].values, labels)
-            settled[header] = Settled(numbers, bool(variable.attrs["numeric"]))
-        columns[header] = values
-        added += [header] * int(variable.attrs["added"])
-    moments = dict(zip(map(str, stored.expression.values), stored.moments.values.tolist(), strict=True))
-    frame, source = pd.DataFrame(columns, stored.row.values), "the fit's data"
+    about, columns, settled = json.loads(stored.attrs["about"]), {}, {}
+    for header, column in about["columns"].items():
+        if "labels" in column:
+            labels, codes = pd.Index(column["labels"], dtype=str), stored["codes"].values[column["place"]]
+            columns[header] = pd.Categorical.from_codes(codes, labels) if column["factor"] else labels.array.take(codes)
+            if "numbers" in column:
+                settled[header] = Settled(pd.Series(column["numbers"], labels), column["numeric"])
+        elif column:
+            columns[header] = stored["numbers"].values[column["place"]]
+        else:
+            columns[header] = pd.Categorical.from_codes(np.zeros(len(stored.row), np.int8), [""])
     return Table(
-        frame,
-        source,
-        "",
-        [Origin(source)],
-        letter_case=letter_case,
-        added=added,
-        settled=settled,
-        fitted_moments=moments,
-    )
+        pd.DataFrame(columns, stored.row.values), _SOURCE, "", [Origin(_SOURCE)],
+        letter_case=letter_case, added=about["added"], settled=settled, fitted_moments=about["moments"],
+    )  # fmt: skip

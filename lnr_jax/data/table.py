@@ -58,6 +58,7 @@ class Table:
     value_labels: dict[str, dict[float, str]] = field(default_factory=dict)  # by column, for one that holds codes
     added: list[str] = field(default_factory=list)  # columns that the source did not have
     uses: dict[str, str] = field(default_factory=dict)  # by column: read as numbers, labels or codes
+    counted: set[str] = field(default_factory=set)  # the columns that were read or judged as numbers
     unread: dict[str, Rows] = field(default_factory=dict)  # by column, cells that the model passed over
     inputs: dict[str, dict[str, str]] = field(default_factory=dict)  # the uses behind each derived column
     settled: dict[str, Settled] = field(default_factory=dict)  # in a stored table
@@ -95,7 +96,8 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The header that `name` refers to; letter case matters only where it tells two columns apart."""
-        headers = list(self.frame.columns)
+        if name in (headers := self.frame.columns) and headers.is_unique:
+            return name
         found = [h for h in headers if h == name] or [h for h in headers if h.casefold() == label(name).casefold()]
         if len(found) > 1:
             raise InputError(f"{self.source} has {len(found)} columns named {name!r}. Rename all but one.")
@@ -110,6 +112,7 @@ class Table:
         self.added = [new.get(name, name) for name in self.added]
         self.value_labels = {new.get(name, name): x for name, x in self.value_labels.items()}
         self.inputs = {new.get(k, k): {new.get(x, x): use for x, use in own.items()} for k, own in self.inputs.items()}
+        self.counted = {new.get(name, name) for name in self.counted}
         self.uses = {new.get(name, name): x for name, x in self.uses.items()}
 
     def column(self, name: str, also_valid: tuple[str, ...] = ()) -> pd.Series:
@@ -216,6 +219,7 @@ class Table:
 
     def numbers_or_nan(self, name: str) -> Float[np.ndarray, " rows"]:
         self.uses.setdefault(str((column := self.column(name)).name), "numbers")
+        self.counted.add(str(column.name))
         if pd.api.types.is_numeric_dtype(column) and not _is_single(column):
             return column.to_numpy(float, na_value=np.nan)
         codes, cells = self._distinct(name)
@@ -226,7 +230,7 @@ class Table:
         values, doubtful = read_numbers(cells, self.marks)
         remedy = "Set data.decimal to its decimal mark, and data.thousands if it has a mark between thousands."
         remedy += " If it holds labels, list it in data.factors."
-        self.refuse(name, doubtful[codes], "has a mark that could be a decimal or a thousands one", remedy)
+        self.refuse(name, doubtful[codes], "is not a plain number, or has a mark that could mean two things", remedy)
         return values[codes]
 
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
@@ -239,7 +243,7 @@ class Table:
         """Whether a column is mostly numbers. One "NA" must not turn a covariate into a factor."""
         if self.parent is not None:
             return self.parent.holds_numbers(name)
-        column = self.column(name)
+        self.counted.add(str((column := self.column(name)).name))
         if (known := self.settled.get(str(column.name))) is not None:
             return known.holds_numbers
         if isinstance(column.dtype, pd.CategoricalDtype):

@@ -166,7 +166,8 @@ class FittedModel(Fitted):
             .groupby(self.trials.person.codes)
             .min()
         )
-        return people.assign(**{"fastest, ms": 1000 * fastest.to_numpy()})[people.why != ""]
+        people = people.assign(**{"fastest, ms": 1000 * fastest.to_numpy()})[people.why != ""]
+        return people if rate is None else people.sort_values("contaminant rate", ascending=False)
 
     def sections(self) -> list[Section]:
         from lnr_jax.race.conditions import report_sections

@@ -81,8 +81,13 @@ def _draw_quantiles(ax: Axes, sets: Sets, size: float) -> None:
     (share, _, _), (mean, lower, upper) = band(shares[1:]), band(quantiles[1:])
     shown = np.isfinite(quantiles[0, :, 0])
     order = np.flatnonzero(shown)[np.argsort(share[shown])]
-    ax.plot(share[order], mean[order], color=FAINT, lw=0.8, marker="_", ms=size + 3, zorder=1)
-    ax.vlines(share[order].repeat(len(QUANTILES)), lower[order].ravel(), upper[order].ravel(), FAINT, lw=0.8)
+    ax.plot(share[order], mean[order], color=FAINT, lw=0.8, zorder=1)
+    at, inks = (
+        share[order].repeat(len(QUANTILES)),
+        [colour(i // len(sets.outcomes)) for i in order.repeat(len(QUANTILES))],
+    )
+    ax.vlines(at, lower[order].ravel(), upper[order].ravel(), inks, lw=0.8)
+    ax.scatter(at, mean[order].ravel(), (size + 3) ** 2, inks or None, marker="_", linewidths=1)
     for i, own in enumerate(np.arange(len(shown)).reshape(len(sets.conditions), -1)):
         x = shares[0, own].repeat(len(QUANTILES))
         ax.plot(x, quantiles[0, own].ravel(), ls="", ms=size, **_condition_style(sets, i))
@@ -148,7 +153,7 @@ def quantile_probability(fitted: FittedModel, by: Names = None) -> Figure:
     """Quantile-probability plot, by condition.
 
     The 10, 30, 50, 70 and 90% quantiles of each response's times, at that response's share: usually errors on the left
-    and correct responses on the right. Coloured points are the data; grey marks, with 95% bars, are predicted.
+    and correct responses on the right. Points are the data; joined dashes, with 95% bars, are predicted.
     """
     return _by_condition(make_sets(fitted, by), _draw_quantiles, "share of trials", "response time, ms")
 

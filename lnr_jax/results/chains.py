@@ -45,7 +45,7 @@ def chains(result: Result, parameters: list[str] | None = None) -> Figure:
         rank.axhline(1, color=FAINT, lw=1, zorder=0)
         memory.axhline(0, color=FAINT, lw=1, zorder=0)
         row = summary.loc[parameter]
-        trace.set_title(plain(parameter, 46), fontsize=9, loc="left")
+        trace.set_title(plain(parameter, 44), fontsize=8, loc="left")
         rank.set_title(f"share of each rank; R-hat {row.r_hat:.3f}", fontsize=9, loc="left")
         memory.set_title(
             f"autocorrelation; ESS {row.ess_bulk:.0f} bulk, {row.ess_tail:.0f} tail", fontsize=9, loc="left"

@@ -80,11 +80,12 @@ def _by_cross_validation(fits: dict[str, Fitted], places: dict[str, np.ndarray])
             "waic": 2 * (found.p_waic - found.lppd).sum(), "p_waic": found.p_waic.sum(), **_dic(fitted, found),
         }  # fmt: skip
         pointwise |= {(name, key): getattr(found, key)[places[name]] for key in ("elpd_loo", "pareto_k")}
-        if high or unstable:
-            notes.append(
-                f"In {name}, LOO is unreliable for {high:,} of the {fitted.size:,} {fitted.unit}s (Pareto k above "
-                f"{most:.2f}), and WAIC for {unstable:,}. Both tend to flatter a model there."
-            )
+        doubts = {f"LOO (Pareto k above {most:.2f})": high, "WAIC": unstable}
+        notes += [
+            f"In {name}, {what} is unreliable for {count:,} of {fitted.size:,} {fitted.unit}s and may flatter."
+            for what, count in doubts.items()
+            if count
+        ]
     table = pd.DataFrame.from_dict(rows, "index").sort_values("elpd_loo", ascending=False).rename_axis("fit")
     differences = [pointwise[name, "elpd_loo"] - pointwise[table.index[0], "elpd_loo"] for name in table.index]
     table.insert(2, "elpd_diff", [x.sum() for x in differences])
