@@ -4,6 +4,7 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -222,6 +223,9 @@ class Table:
         self.counted.add(str(column.name))
         if pd.api.types.is_numeric_dtype(column) and not _is_single(column):
             return column.to_numpy(float, na_value=np.nan)
+        if isinstance(column.dtype, pd.StringDtype) and not any(self.marks) and not self.settled:
+            with suppress(ValueError):  # ten times faster, for a column of nothing but plain numbers
+                return column.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         codes, cells = self._distinct(name)
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(float, na_value=np.nan)[codes]
