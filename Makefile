@@ -24,6 +24,8 @@ lint: $(INSTALLED)
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev \
 		pyproject.toml --output-file requirements.lock
+	uv pip compile --quiet --python-platform x86_64-manylinux_2_28 --python-version 3.12 --no-header --no-annotate \
+		--extra cuda --constraints requirements.lock pyproject.toml | grep -E 'cuda|nvidia' > requirements-cuda.lock
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

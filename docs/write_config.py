@@ -7,6 +7,7 @@ from typing import get_args, get_origin
 
 from lnr_jax.data.options import COMMON_OPTIONS, RATING_OPTIONS, TRIAL_OPTIONS
 from lnr_jax.options import Options
+from lnr_jax.run.batch.options import Batch
 from lnr_jax.run.config import FAMILIES, Config
 
 HEADER = """# Config reference
@@ -29,7 +30,9 @@ def rows(options: type[Options], prefix: str = "") -> list[str]:
             meaning = " ".join(field.description.split()) + (f" One of {', '.join(choices)}." if choices else "")
             lines.append(f"| `{prefix}{name}` | {default} | " + meaning.replace("|", r"\|") + " |\n")
         for kind in nested:
-            lines += rows(kind, f"{prefix}{name}." + ("<name>." if get_origin(field.annotation) is dict else ""))
+            lines += rows(
+                kind, f"{prefix}{name}." + {dict: "<name>.", list: "<entry>."}.get(get_origin(field.annotation), "")
+            )
     return lines
 
 
@@ -44,6 +47,7 @@ def page() -> str:
         "Data of trials": data(TRIAL_OPTIONS),
         "Data of ratings": data(RATING_OPTIONS),
     } | {f"The `{name}` family": rows(family, "model.") for name, family in FAMILIES.items()}
+    sections["A batch file"] = rows(Batch)
     return HEADER + "".join(TABLE.format(title) + "".join(lines) for title, lines in sections.items())
 
 

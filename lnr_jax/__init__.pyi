@@ -15,9 +15,10 @@ from .run.api import fit as fit
 from .run.api import fit_config as fit_config
 from .run.api import fit_numpyro as fit_numpyro
 from .run.api import score as score
-from .run.api import simulate as simulate
+from .run.batch.launch import batch as batch
 from .run.fit import Fit as Fit
 from .run.fit import load as load
+from .run.simulation import simulate as simulate
 from .run.workflow import compare as compare
 from .run.workflow import recover as recover
 from .thresholds.distribution import ScaledThreshold as ScaledThreshold

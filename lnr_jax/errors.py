@@ -19,6 +19,10 @@ class InputError(ValueError):
         return f"{'.'.join(map(str, self.key))}: {self.message}" if self.key else self.message
 
 
+class DeviceMemoryError(InputError):
+    """The work did not fit in the device's memory."""
+
+
 class ConvergenceWarning(UserWarning):
     """The fit finished without meeting the convergence rules."""
 

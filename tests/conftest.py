@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from support import race_trials
+from support import SMALL, race_trials
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,3 +32,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "fitted" if hasattr(item.module, "fitted") else item.module.__name__
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture
+def study(tmp_path):
+    """A folder with small.yaml and its data, whose labels must stay text."""
+    trials = race_trials(np.random.default_rng(0), people=4, each=100)
+    trials.replace({"p1": "=1+1", "p2": "<b>x</b>", "p3": "NA"}).to_csv(tmp_path / "trials.csv", index=False)
+    (tmp_path / "small.yaml").write_text(SMALL)
+    return tmp_path

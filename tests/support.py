@@ -1,5 +1,9 @@
 """Data and oracles that share no code with the package."""
 
+import os
+import subprocess
+import sys
+import time
 import warnings
 from functools import cache
 from importlib import import_module
@@ -23,6 +27,8 @@ from lnr_jax.data.sources import open_table
 from lnr_jax.inference.summary import summarise
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
+
+SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), contaminants: false}\n"
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"
@@ -130,6 +136,27 @@ def workload(name):
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def start(*arguments, **environment):
+    """The command in a process of its own, with its errors in its output."""
+    return subprocess.Popen(
+        [sys.executable, "-c", "from lnr_jax.run.cli import app; app()", *map(str, arguments)],
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment,
+    )  # fmt: skip
+
+
+def finish(process):
+    output = process.communicate(timeout=3000)[0]
+    return process.returncode, output
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 def panel(source, **data):

@@ -142,6 +142,7 @@ def test_engines_that_need_a_closed_form_are_refused(method):
         lnr_jax.fit(lnr_jax.Race(mu="1", ar1=True), TINY, data=ORDER, inference={"method": method}, progress=False)
 
 
+@pytest.mark.slow
 def test_a_default_fit_recovers_rho_and_the_check_tells_it_from_independence(tmp_path):
     """With contaminants, time-outs, blocks and gaps."""
     truth = {"mu_accumulator": -0.2, "mu_match": -0.8, "sd_mu_Intercept|person": 0.2, "sigma": 0.5, "rho": 0.5}
@@ -163,7 +164,8 @@ def test_a_default_fit_recovers_rho_and_the_check_tells_it_from_independence(tmp
     fit.save(tmp_path)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "autocorrelation.csv", index_col=0), lags)
     pd.testing.assert_frame_equal(lnr_jax.load(tmp_path).autocorrelation(), lags)
-    assert (tmp_path / "report.html").read_text().count("<circle") == 20
+    assert "Of log response times less their predicted value" in (tmp_path / "report.html").read_text()
+    np.testing.assert_array_equal(fit.plots.autocorrelation().axes[0].lines[0].get_ydata(), lags.observed)
 
     independent = lnr_jax.fit(model.model_copy(update={"ar1": False}), trials, data=data, progress=False)
     assert "At lag 1 it predicts" in repr(independent) and "Consider model.ar1" in repr(independent)

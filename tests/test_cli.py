@@ -8,21 +8,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from support import CONFIGS, FALSE_ALARM, ROOT, race_trials, run, z_limit
+from support import CONFIGS, FALSE_ALARM, ROOT, run, z_limit
 
 import lnr_jax
 from lnr_jax.run.cli import TEMPLATES
 from lnr_jax.run.config import Config, ConfigFile
-
-SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), contaminants: false}\n"
-
-
-@pytest.fixture
-def study(tmp_path):
-    trials = race_trials(np.random.default_rng(0), people=4, each=100)
-    trials.replace({"p1": "=1+1", "p2": "<b>x</b>", "p3": "NA"}).to_csv(tmp_path / "trials.csv", index=False)
-    (tmp_path / "small.yaml").write_text(SMALL)
-    return tmp_path
 
 
 def test_init_then_fit_recovers_the_simulated_values(tmp_path):

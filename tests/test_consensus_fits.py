@@ -181,7 +181,7 @@ def test_the_answer_key_beats_the_majority_in_a_simulated_poor_crowd():
     ).mean() + 0.1
 
 
-@pytest.mark.parametrize("template", ["ltrm", "mc-ltrm"])
+@pytest.mark.parametrize("template", ["ltrm", pytest.param("mc-ltrm", marks=pytest.mark.slow)])
 def test_the_templates_simulate_what_their_truths_say(tmp_path, template):
     assert run("init", template, tmp_path).exit_code == 0
     answers, truth = (

@@ -34,7 +34,7 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-@pytest.mark.parametrize("method", ["auto", "gibbs", *slow("nuts", "numpyro")])
+@pytest.mark.parametrize("method", ["auto", *slow("gibbs", "nuts", "numpyro")])
 def test_race_irt_matches_stan_and_numpyro(method):
     x = fit_workload("race-irt", method).posterior["posterior"]
     parts = x["mu_item:accumulator"], x["ability"], x["shift"], x["sigma"] ** 2, x["sd_mu_match|person"] ** 2

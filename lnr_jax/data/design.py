@@ -21,7 +21,7 @@ from lnr_jax.data.labels import Factor, label
 from lnr_jax.data.syntax import names_in
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
-from lnr_jax.memory import require_memory
+from lnr_jax.machine import require_memory
 
 MAX_FIXED_COLUMNS = 20_000
 _BYTES_PER_ENTRY = 60  # of a design, with the copies that checking it and starting from it make

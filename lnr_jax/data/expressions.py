@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from lnr_jax.data.labels import option_label
+from lnr_jax.data.labels import label, option_label
 from lnr_jax.data.options import Data
 from lnr_jax.data.syntax import parse
 from lnr_jax.data.table import Table
@@ -136,12 +136,21 @@ def _compare(left: ast.expr, op: ast.cmpop, right: ast.expr, table: Table) -> An
     return _ARITHMETIC[type(op)](evaluate(left, table), evaluate(right, table))
 
 
-def exclude_and_derive(table: Table, options: Data) -> None:
+def exclude(table: Table, options: Data) -> None:
+    for column, wanted in options.only.items():
+        with blame("data", "only", column):
+            if not (kept := table.positions(column, [label(wanted)], label) == 0).any():
+                raise InputError(f"no row has {wanted!r}. {nearest(wanted, table.texts(column)[1])}")
+            table.leave_out(~kept, f"{column} is not {wanted}")
     for position, condition in enumerate(options.exclude):
         with blame("data", "exclude", position):
             table.leave_out(holds(parse(condition), table), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
+
+
+def exclude_and_derive(table: Table, options: Data) -> None:
+    exclude(table, options)
     if options.key:
         add_key(table, options)
     table.uses.clear()
@@ -152,3 +161,4 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             table.frame = table.frame.assign(**{name: evaluate(parse(expression), table, strict=True)})
             table.added.append(name)
             table.inputs[name], table.uses = table.uses, {}
+    table.uses |= {str(table.find(column)): "labels" for column in options.only}  # a stored fit applies it again

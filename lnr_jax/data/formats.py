@@ -137,11 +137,17 @@ _READERS: dict[str, Callable[[Path, Data, str], Table]] = {
 }
 
 
-def read_file(path: Path, options: Data) -> Table:
+def hash_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        return _READERS.get(path.suffix.lower(), _read_text)(path, options, sha256)
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def read_file(path: Path, options: Data) -> Table:
+    try:
+        return _READERS.get(path.suffix.lower(), _read_text)(path, options, hash_file(path))
     except InputError:
         raise
     except UnicodeError:

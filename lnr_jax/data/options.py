@@ -16,7 +16,7 @@ Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
 # Every family reads the first group, and one of the others.
 COMMON_OPTIONS = (
     "file", "sheet", "header_row", "first_row", "separator", "decimal", "thousands", "encoding", "letter_case",
-    "person", "factors", "exclude", "derive", "simulate",
+    "person", "factors", "only", "exclude", "derive", "simulate",
 )  # fmt: skip
 TRIAL_OPTIONS = (
     "rt", "time_unit", "response", "accuracy", "stimulus", "key", "item", "wide", "order", "block", "timeout",
@@ -123,6 +123,8 @@ class Data(Options):
     """Leave out the people who gave one answer throughout."""
     factors: Texts = []
     """Columns of numbers that formulas should take as labels."""
+    only: dict[Text, Text] = {}
+    """Keep just the rows with these labels, as `{site: Leiden}`. The others are left out and counted."""
     exclude: Texts = []
     """Conditions, such as `rt > 10`. Rows that meet any are left out and counted."""
     derive: dict[Text, Text] = {}

@@ -64,7 +64,7 @@ def matching(patterns: Iterable[str], names: list[str], spared: Container[str | 
 
 def other_uses(table: Table, options: Data, covariates: Iterable[str]) -> set[str | None]:
     """The columns of a wide table that are items only if they are named as such."""
-    names = [options.person or "person", *table.added, *covariates]
+    names = [options.person or "person", *table.added, *options.only, *covariates]
     return set() if options.item else set(map(table.find, names))
 
 

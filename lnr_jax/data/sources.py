@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from lnr_jax.data.formats import from_frame, read_file
+from lnr_jax.data.formats import from_frame, hash_file, read_file
 from lnr_jax.data.labels import natural_order
 from lnr_jax.data.numbers import Marks, as_plain_numbers
 from lnr_jax.data.options import Data
-from lnr_jax.data.table import Table
+from lnr_jax.data.table import Table, hash_frame
 from lnr_jax.data.wide import stack_trials
 from lnr_jax.errors import InputError, blame
 
@@ -35,12 +35,34 @@ def _leave_out_blank_rows(table: Table) -> None:
         table.leave_out(blank, BLANK)
 
 
-def _read_pattern(pattern: Path, options: Data) -> Table:
+def _is_pattern(path: Path) -> bool:
+    return "*" in str(path) and not path.exists()
+
+
+def matching_files(path: Path) -> list[Path]:
     """Only `*` is special, so that brackets in a folder's name stay as they are."""
-    names = sorted(glob.glob(glob.escape(str(pattern)).replace("[*]", "*")), key=natural_order)  # noqa: PTH207
-    if not names:
+    if not _is_pattern(path):
+        return [path]
+    return [*map(Path, sorted(glob.glob(glob.escape(str(path)).replace("[*]", "*")), key=natural_order))]  # noqa: PTH207
+
+
+def hash_source(source: Source) -> str:
+    """Of all that reading it could depend on, without reading it as a table. A pattern's files name people."""
+    if isinstance(source, pd.DataFrame):
+        kinds = [getattr(kind, "categories", pd.Index([str(kind)])).tolist() for kind in source.dtypes]
+        return f"{hash_frame(source.reset_index(allow_duplicates=True))} {list(source)} {source.index.names} {kinds}"
+    if not isinstance(source, str | os.PathLike):
+        return ""  # which open_table refuses
+    if not _is_pattern(path := Path(source).expanduser()):
+        return hash_file(path)
+    fixed = next(i for i, part in enumerate(path.parts) if "*" in part)
+    return str([(file.parts[fixed:], hash_file(file)) for file in matching_files(path)])
+
+
+def _read_pattern(pattern: Path, options: Data) -> Table:
+    if not (names := matching_files(pattern)):
         raise InputError(f"no file matches {pattern}.")
-    parts = [read_file(Path(name), options) for name in names]
+    parts = [read_file(name, options) for name in names]
     spelling: dict[str, str] = {}
     frames, mixed = [], len({part.marks for part in parts}) > 1
     for part in parts:
@@ -60,8 +82,8 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
     table.remarks += [f"{part.source} has no rows" for part in parts if not len(part)]
     if other := next((part for part in parts if part.value_labels != table.value_labels), None):
         raise InputError(f"{other.source} labels its codes differently from {parts[0].source}. Make them agree.")
-    root, ending = Path(os.path.commonpath([Path(name).parent for name in names])), "".join(pattern.suffixes[-2:])
-    labels = [Path(name).relative_to(root).as_posix().removesuffix(ending.rpartition("*")[2]) for name in names]
+    root, ending = Path(os.path.commonpath([name.parent for name in names])), "".join(pattern.suffixes[-2:])
+    labels = [name.relative_to(root).as_posix().removesuffix(ending.rpartition("*")[2]) for name in names]
     is_person = options.person is None and not any(map(table.find, ("person", *PERSON_HEADERS)))
     if not table.find(name := "person" if is_person else FILE):
         table.frame[name], table.added = np.repeat(labels, [len(part) for part in parts]), [name]
@@ -75,7 +97,7 @@ def open_table(source: Source, options: Data) -> Table:
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         with blame(*(("data", "file") if source == options.file else ())):
-            table = (_read_pattern if "*" in str(path) and not path.exists() else read_file)(path, options)
+            table = (_read_pattern if _is_pattern(path) else read_file)(path, options)
     else:
         raise InputError(f"the data must be a pandas DataFrame or a path, not a {type(source).__name__}.")
     table.marks = table.marks._replace(decimal=options.decimal, thousands=options.thousands)

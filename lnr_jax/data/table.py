@@ -48,6 +48,14 @@ def _hashable(column: pd.Series) -> pd.Series:
     return column if pd.api.types.is_numeric_dtype(column) else column.astype(str)
 
 
+def hash_frame(frame: pd.DataFrame) -> str:
+    """Of its cells."""
+    if not frame.size:
+        return ""
+    hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False)
+    return hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()
+
+
 @dataclass
 class Table:
     frame: pd.DataFrame  # indexed by row, from 1 and not counting headers
@@ -74,9 +82,7 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, source: str = "the data", sha256: str = "") -> Self:
-        if not sha256 and frame.size:
-            hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False)
-            sha256 = hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()
+        sha256 = sha256 or hash_frame(frame)
         frame = frame.set_axis([label(name) for name in frame.columns], axis=1)
         return cls(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), source, sha256, [Origin(source)])
 

@@ -16,6 +16,7 @@ import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
 from lnr_jax.data.design import Slot
+from lnr_jax.devices import on_cpu
 from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
@@ -187,7 +188,7 @@ class Tiles:
         )
         rank = (np.arange(len(kept)) - np.repeat(np.cumsum(counts) - counts, counts)) % width
         tiles = int((starts := rank == 0).sum())
-        batches = 1 if jax.default_backend() != "cpu" else min(width, -(-width * tiles // _CACHED_TRIALS))
+        batches = min(width, -(-width * tiles // _CACHED_TRIALS)) if on_cpu() else 1
         rows = -(-width // batches)
         trial, slot = np.tile(kept[starts], (-(-width // rows) * rows, 1)), np.empty(len(order), int)
         trial.flat[place := rank * tiles + np.cumsum(starts) - 1] = kept

@@ -1,6 +1,6 @@
 """Climbing the marginal likelihoods of a batch of data sets, in lock step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, Bool, Float, Int
 
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.integration import Integrator, Totals, flatten
 from lnr_jax.inference.nodes import Conditional
 from lnr_jax.inference.options import Inference
@@ -47,6 +48,10 @@ class Marginal:
     variance: str | None = None
     """If the last coordinate is the variance that scales the last latent, and so may be zero: its name."""
 
+    def form(self) -> Hashable:
+        """Equal for data sets that can climb as one batch."""
+        return self.conditional, self.groups.tobytes(), *(x.shape[:-1] for x in jax.tree.leaves(self.people))
+
 
 class Setting(NamedTuple):
     points: int
@@ -72,7 +77,10 @@ def largest_shift(root: Matrices, gradient: Positions) -> Float[np.ndarray, " se
 class Ascent:
     """The data sets share a conditional and a number of coordinates."""
 
-    def __init__(self, models: Sequence[Marginal], options: Inference, runtime: Runtime) -> None:
+    def __init__(
+        self, models: Sequence[Marginal], options: Inference, runtime: Runtime, checkpoints: Checkpoints
+    ) -> None:
+        self._checkpoints = checkpoints
         self.models, self.start = models, np.stack([model.start for model in models])
         self.people = np.array([model.counts.sum() for model in models])
         self.integrator = Integrator(
@@ -115,6 +123,11 @@ class Ascent:
         self, positions: Positions, setting: Setting, tolerance: float = TOLERANCE
     ) -> tuple[Positions, Totals, Matrices]:
         """The maximum, and `survey` there."""
+        *found, centre, root = self._checkpoints.step(lambda: self._climb(positions, setting, tolerance))
+        self.integrator.place(centre, root)
+        return found[0], found[1], found[2]
+
+    def _climb(self, positions: Positions, setting: Setting, tolerance: float) -> tuple:
         for rounds_left in reversed(range(_ROUNDS)):
             here, root = self.survey(positions, setting)
             distance = largest_shift(root, here.gradient)
@@ -124,7 +137,8 @@ class Ascent:
                 distance > tolerance, np.maximum(np.minimum(distance / 10, distance**2 / 100), tolerance / 2), np.inf
             )
             positions = self._steps(positions, setting, here, root, goal)
-        return positions, here, root
+        # In the layout of restored arrays, since NumPy's rounding depends on it.
+        return jax.tree.map(np.ascontiguousarray, (positions, here, root, self.integrator.centre, self.integrator.root))
 
     def _steps(
         self, positions: Positions, setting: Setting, here: Totals, root: Matrices, goal: np.ndarray

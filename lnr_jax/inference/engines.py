@@ -3,6 +3,7 @@
 import numpy as np
 
 from lnr_jax.errors import InputError
+from lnr_jax.inference.mesh import make_mesh
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome
@@ -23,16 +24,18 @@ def choose_method(model: Model, options: Inference) -> str:
         raise InputError(message, ("inference", "method"))
     if options.method != "auto":
         return options.method
-    return "hmc" if model.whitens_well or vectorised(options) else "nuts"
+    return "hmc" if model.whitens_well or vectorised(options) or options.devices != 1 else "nuts"
 
 
 def run_engine(model: Model, options: Inference, progress: Progress) -> Outcome:
     method = choose_method(model, options)
-    require_room(sum(np.size(x) for x in model.start.values()), options)  # a first count, before any tracing
-    with start_runtime(options.chains) as runtime:
+    require_room(sum(np.size(x) for x in model.start.values()), options, progress)  # a first count, before any tracing
+    with start_runtime(options.chains, make_mesh(options, model.data)) as runtime:
+        if runtime.mesh:
+            progress.say(str(runtime.mesh))
         with progress.phase("compile"), TRACING:
             target = Target.of(model, runtime)
-            require_room(target.partition.size, options)
+            require_room(target.partition.size, options, progress)
             # Imported here, while the gradient compiles in the background.
             from lnr_jax.inference.stock import StockSampler
             from lnr_jax.inference.variational import Variational

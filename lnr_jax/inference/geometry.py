@@ -82,7 +82,7 @@ def _reach(target: Target, position: Position, effects: dict[str, np.ndarray], s
 
 def locate(target: Target, values: dict[str, np.ndarray], stand_ins: StandIns) -> Position:
     """The position at which the sites have these values."""
-    free = target.unconstrain(target.data, values)
+    free = target.unconstrain(values)
     return _reach(target, target.layout.pack(free), {name: free[name] for name in stand_ins}, stand_ins)
 
 

@@ -1,7 +1,7 @@
 """Integrating each person's latent variables out, for one data set or a batch of them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from lnr_jax.devices import on_cpu
 from lnr_jax.inference.nodes import Conditional, Means, sum_nodes
 from lnr_jax.inference.options import Inference
-from lnr_jax.inference.runtime import Runtime, cores, start_runtime
+from lnr_jax.inference.runtime import Runtime, start_runtime
+from lnr_jax.machine import cores
 from lnr_jax.numerics.quadrature import Rule, is_product, make_rule, rotations
 
 MAX_NODES = 8192
@@ -60,11 +62,13 @@ class Integrator:
         self._dtype = options.dtype
         self._sizes = [len(count) for count in counts]
         each = sum(leaf[..., 0].size for leaf in jax.tree.leaves(people[0]))
-        on_cpu, most = jax.default_backend() == "cpu", max(self._sizes)
-        self._per_set = -(-most // max(32, (_CACHED_VALUES if on_cpu else _GPU_VALUES) // each))
+        mesh, most = runtime.mesh, max(self._sizes)
+        parts = mesh.parts if mesh else 1
+        self._per_set = max(parts, -(-most // max(32, (_CACHED_VALUES if on_cpu() else _GPU_VALUES) // each)))
         self._width = 16 * -(-most // (16 * self._per_set))
-        total, workers = self._per_set * len(people), cores() if on_cpu else 1
-        length = -(-total // (workers * -(-total // (workers * _MAX_CHUNKS))))
+        total, workers = self._per_set * len(people), cores() if on_cpu() and not mesh else 1
+        calls = workers * -(-total // (workers * parts * _MAX_CHUNKS))
+        length = parts * -(-total // (calls * parts))
         # The last call repeats chunks, so that all have one shape.
         self._calls = [np.arange(first, first + length) % total for first in range(0, total, length)]
         self._total = total
@@ -72,7 +76,8 @@ class Integrator:
         self.counts = np.stack([self._padded(count.astype(float), "constant") for count in counts])
         self._counts = self._chunked(self.counts)
         stacked = jax.tree.map(lambda *sets: self._chunked(np.stack([self._padded(x, "edge") for x in sets])), *people)
-        self._people = jax.device_put([jax.tree.map(lambda x, call=call: x[call], stacked) for call in self._calls])
+        put = partial(mesh.split, axis=0) if mesh else jax.device_put
+        self._people = [jax.tree.map(lambda x, call=call: put(x[call]), stacked) for call in self._calls]
         # The latent is centre + node @ root, with people first for NumPy's linear algebra.
         self.centre = np.zeros((*self.counts.shape, self.dimensions))
         self.root = np.zeros((*self.centre.shape, 1)) + np.eye(self.dimensions)
@@ -80,7 +85,16 @@ class Integrator:
         self._rule = cache(self._pad_rule)
         self._point = self._rule(1, 1)
         example = self._chunks(0, self._cast(parameters), self._chunked_placement(self.centre, self.root))
-        self._kernel = runtime.compile_once(sum_nodes, conditional, *self._point, example)
+        self._kernel = (
+            runtime.compile(mesh.by_part(partial(sum_nodes, conditional), whole=2), *self._point, example)
+            if mesh
+            else runtime.compile_once(sum_nodes, conditional, *self._point, example)
+        )
+
+    def place(self, centre: np.ndarray, root: np.ndarray) -> None:
+        """Put the rule where `adapt` once left it."""
+        self.centre, self.root = centre, root
+        self._placed.clear()
 
     def _padded(self, array: np.ndarray, mode: Any) -> np.ndarray:
         return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, self._per_set * self._width - array.shape[-1])], mode)

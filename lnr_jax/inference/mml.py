@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.ascent import COMPLEX_STEP, Ascent, Marginal, Setting, largest_shift
+from lnr_jax.inference.cohort import current_cohort
 from lnr_jax.inference.integration import Scores
 from lnr_jax.inference.maximum import (
     MAX_SHIFT,
@@ -24,6 +25,7 @@ from lnr_jax.inference.maximum import (
     search,
     shift_limits,
 )
+from lnr_jax.inference.mesh import make_mesh
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome, Verdict
 from lnr_jax.inference.progress import Progress
@@ -48,9 +50,12 @@ def _ascent(models: Sequence[Marginal], options: Inference, progress: Progress) 
     if (size := len(models[0].start)) > MAX_SIZE:
         raise InputError(f"mml takes up to {MAX_SIZE:,} parameters, not {size:,}. Use hmc.", ("inference", "method"))
     # A trial step may leave the parameters' range; the line search sees that and backs off.
-    with start_runtime() as runtime, np.errstate(all="ignore"):
+    with start_runtime(mesh=make_mesh(options)) as runtime, np.errstate(all="ignore"):
+        if runtime.mesh:
+            progress.say(str(runtime.mesh))
         with progress.phase("compile"):
-            ascent = Ascent(models, options, runtime)
+            ascent = Ascent(models, options, runtime, progress.checkpoints)
+        progress.checkpoints.begin_steps()
         yield ascent
 
 
@@ -136,6 +141,15 @@ def estimate(
             scores = ascent.integrator.scores(parameters)
     each = [jax.tree.map(lambda leaf, i=i: leaf[i], parameters) for i in range(len(models))]
     return [Estimate(*parts) for parts in zip(outcomes, each, scores, strict=True)]
+
+
+def estimate_one(model: Marginal, options: Inference, progress: Progress) -> Estimate:
+    """In a cohort, it climbs in one batch with the others of its form."""
+    if (cohort := current_cohort()) is None:
+        return estimate([model], options, progress)[0]
+    with progress.phase("optimising"):
+        key = model.form(), options.model_dump_json()
+        return cohort.meet(key, lambda models: estimate(models, options, Progress(show=False)), model)
 
 
 def _boundary_test(model: Marginal, gain: float, null: float, profiled: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float
@@ -11,6 +12,8 @@ from jaxtyping import Array, Float
 SiteDraws = dict[str, Float[np.ndarray, "chain draw ..."]]
 
 Sites = dict[str, Array]
+
+_MAX_SHARED_BYTES = 20_000_000  # code that is kept for later fits holds on to its first data
 
 PER_UNIT = "per_unit"  # the attribute that marks a reported variable as per person, per item or per cell
 AGREEMENT = "agreement"  # the attribute that exempts elements from diagnostics if the chains' means are within it
@@ -70,6 +73,14 @@ class Model:
 
     signature: Hashable | None = None
     """All that the program and the sweep depend on besides `data`. Models that agree in it share compiled code."""
+
+    def form(self) -> Hashable | None:
+        """Equal for models that can share compiled code, and None for one that shares with no other."""
+        leaves, structure = jax.tree.flatten((self.data, self.latents, self.start))
+        if self.signature is None or sum(x.nbytes for x in leaves) > _MAX_SHARED_BYTES:
+            return None
+        hints = self.plate, self.multimodal, self.walked, self.has_deviance
+        return self.signature, hints, structure, *((x.shape, x.dtype) for x in leaves)
 
     def run(self, inputs: Inputs) -> None:
         self.program(*(inputs[:1] if inputs.latents is None else inputs))

@@ -2,10 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from lnr_jax.errors import InputError
 from lnr_jax.options import Options
+
+TOGETHER = 16  # fits of one form that are vmapped together, unless a batch says otherwise
 
 
 class Inference(Options):
@@ -33,6 +35,14 @@ class Inference(Options):
     """`mixed` evaluates trials in float32 and everything else, sums included, in float64."""
     vectorise_chains: bool | None = None
     """Run the chains as one batch instead of one a core. Default: on a GPU."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where to fit. `auto` takes a GPU if JAX finds one, and `gpu` is an error if it does not."""
+    devices: PositiveInt | Literal["all"] = 1
+    """The number of devices to spread the fit over. `all` includes those of the other processes of a fit."""
+    data_parts: PositiveInt | None = None
+    """How many of those devices share one copy of the data. Default: as few as the chains and the memory allow."""
+    checkpoint_seconds: float | None = Field(default=30, ge=0)
+    """How often progress is saved in the fit's folder; `null` for never. It does not affect the draws."""
 
     @property
     def dtype(self) -> str:

@@ -5,9 +5,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich import progress as bars
 from rich.console import Console
+
+from lnr_jax.inference.checkpoints import Checkpoints
 
 _TITLES = {
     "data": "Reading the data",
@@ -20,18 +23,34 @@ _TITLES = {
     "scoring": "Scoring people",
     "diagnostics": "Checking",
     "replicates": "Fitting replicates",
+    "checks": "Checking the jobs",
+    "jobs": "Fitting",
     "predictive": "Simulating from the fit",
 }
 
 
 class Progress:
-    def __init__(self, *, show: bool) -> None:
+    def __init__(self, *, show: bool, log: TextIO | None = None) -> None:
+        """Lines go to `log`, or else to the standard error."""
         self.seconds: dict[str, float] = defaultdict(float)
-        self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(
+            file=log, stderr=True, quiet=not show, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._bar: bars.Progress | None = None
+        self._open: dict[str, float] = {}  # when the phase in hand began
+        self.checkpoints = Checkpoints(self)
 
     def say(self, text: str) -> None:
         self._console.print(text)
+
+    def announce(self, text: str) -> None:
+        """Said even when all else is quiet."""
+        (Console(stderr=True, markup=False, soft_wrap=True) if self._console.quiet else self._console).print(text)
+
+    def so_far(self) -> dict[str, float]:
+        """`seconds`, with the phase in hand."""
+        now = time.perf_counter()
+        return self.seconds | {name: self.seconds.get(name, 0) + now - began for name, began in self._open.items()}
 
     def warn(self, text: str) -> None:
         """For what must be seen even when all else is quiet."""
@@ -41,7 +60,7 @@ class Progress:
 
     @contextmanager
     def phase(self, name: str, total: int | None = None, completed: int = 0) -> Iterator[None]:
-        console, began = self._console, time.perf_counter()
+        console, self._open[name] = self._console, time.perf_counter()
         columns = (
             bars.TextColumn(_TITLES[name]),
             bars.BarColumn(),
@@ -58,7 +77,7 @@ class Progress:
         try:
             yield
         finally:
-            self.seconds[name] += time.perf_counter() - began
+            self.seconds[name] += time.perf_counter() - self._open.pop(name)
             if self._bar is not None:
                 self._bar.stop()
 

@@ -1,6 +1,5 @@
 """Compiling in the background, and running on every core."""
 
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +11,10 @@ from typing import Any
 import jax
 from threadpoolctl import ThreadpoolController
 
+from lnr_jax.devices import on_cpu
+from lnr_jax.inference.mesh import Mesh
 from lnr_jax.inference.options import Inference
+from lnr_jax.machine import cores
 
 _MAX_COMPILED = 64
 _COMPILED: dict[Hashable, Callable] = {}
@@ -27,44 +29,52 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def vectorised(options: Inference) -> bool:
-    return jax.default_backend() != "cpu" if options.vectorise_chains is None else options.vectorise_chains
+    return not on_cpu() if options.vectorise_chains is None else options.vectorise_chains
 
 
 class Runtime:
     """Threads for one fit. Compiled functions and NumPy release the interpreter's lock, so they run in parallel."""
 
-    def __init__(self, workers: ThreadPoolExecutor, compilers: ThreadPoolExecutor, chains: int) -> None:
-        self._workers, self._compilers = workers, compilers
+    def __init__(self, chains: int, mesh: Mesh | None) -> None:
+        self.mesh, self.stopped, self._device = mesh, False, jax.config.jax_default_device
+        # All devices of a mesh must meet the same calls in the same order.
+        self._workers, self._compilers = (ThreadPoolExecutor(1 if mesh else count) for count in (cores(), 3))
         self.options: dict[str, Any] = {}
-        if jax.default_backend() == "cpu":
+        if on_cpu():
             self.options["xla_cpu_prefer_vector_width"] = 512
             if chains >= cores():  # with every core busy, splitting an operation only adds hand-overs
                 self.options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 
+    def _as_here(self, function: Callable, argument: Any) -> Any:
+        """In another thread, with the settings of the fit's own."""
+        with full_precision(), jax.default_device(self._device):
+            return function(argument)
+
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        return list(self._workers.map(full_precision()(function), items))
+        return list(self._workers.map(partial(self._as_here, function), items))
 
     def compile(self, function: Callable, *example: Any) -> Callable:
         """Trace now, and wait for the compiler at the first call."""
         with TRACING:
-            lowered = jax.jit(function).lower(*example)
-        future = self._compilers.submit(full_precision()(lowered.compile), self.options)
-        return lambda *arguments: future.result()(*arguments)
+            lowered = mesh.lower(function, *example) if (mesh := self.mesh) else jax.jit(function).lower(*example)
+        future = self._compilers.submit(self._as_here, lowered.compile, self.options)
+        return lambda *arguments: mesh.call(future.result(), *arguments) if mesh else future.result()(*arguments)
 
     def compile_once(self, function: Callable, static: Hashable, *example: Any) -> Callable:
         """As `compile`, for `function(static, ...)`, but a later fit with the same shapes reuses the result."""
         leaves, structure = jax.tree.flatten(example)
-        key = function, static, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
-        if key not in _COMPILED:
+        key = function, static, self._device, self.mesh, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+        if (compiled := _COMPILED.get(key)) is None:
             if len(_COMPILED) >= _MAX_COMPILED:
                 _COMPILED.clear()
-            _COMPILED[key] = self.compile(partial(function, static), *example)
-        return _COMPILED[key]
+            compiled = _COMPILED[key] = self.compile(partial(function, static), *example)
+        return compiled
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._workers.shutdown(cancel_futures=True)
+        self._compilers.shutdown()  # later fits may wait for these
 
 
 @cache
@@ -80,12 +90,11 @@ def one_blas_thread() -> AbstractContextManager:
 
 
 @contextmanager
-def start_runtime(chains: int | None = None) -> Iterator[Runtime]:
+def start_runtime(chains: int | None = None, mesh: Mesh | None = None) -> Iterator[Runtime]:
     """Without `chains`, the work is taken to fill every core."""
-    workers, compilers = ThreadPoolExecutor(cores()), ThreadPoolExecutor(3)
+    runtime = Runtime(chains or cores(), mesh)
     try:
         with full_precision(), one_blas_thread():
-            yield Runtime(workers, compilers, chains or cores())
+            yield runtime
     finally:
-        workers.shutdown(cancel_futures=True)
-        compilers.shutdown()  # later fits may wait for these
+        runtime.stop()

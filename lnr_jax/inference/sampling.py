@@ -1,7 +1,8 @@
 """Sampling until converged, with any warmed-up sampler."""
 
 import math
-from typing import Protocol
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
@@ -10,12 +11,13 @@ from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
 from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, USUAL_ESS, judge
 from lnr_jax.inference.deviance import criterion
 from lnr_jax.inference.geometry import Geometry
+from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import Target
-from lnr_jax.memory import require_memory
+from lnr_jax.machine import require_memory
 
 FIRST_CHECK = 2000  # draws over all chains, for the usual ESS
 GROWTH = (1.2, 1.5)  # the least, where the ESS is nearly there, and the most
@@ -29,7 +31,13 @@ _ROUND = 50  # iterations between updates of the progress bar
 class Sampler(Protocol):
     geometry: Geometry
 
-    def warm_up(self, progress: Progress) -> None: ...
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore` needs. Nothing in it is changed afterwards."""
+
+    def restore(self, snapshot: dict[str, Any]) -> None: ...
+
+    def warm_up(self, progress: Progress) -> Iterator[None]:
+        """Do what is left of it, yielding wherever a snapshot may be taken."""
 
     def advance(self, iterations: int) -> tuple[Positions, Stats]:
         """At least this many positions a chain, with their statistics."""
@@ -39,18 +47,24 @@ class Sampler(Protocol):
 
 
 class _Store:
-    """Every `thin`-th draw, with `thin` doubling whenever they outgrow the memory allowed."""
+    """Every `thin`-th draw, with `thin` doubling whenever they outgrow the memory allowed.
 
-    def __init__(self) -> None:
+    Attributes are replaced, never changed in place, so that a shallow copy of them is a snapshot.
+    """
+
+    def __init__(self, goal: int = 0) -> None:
         self.parts: list[xr.Dataset] = []
         self.stats: list[Stats] = []
-        self.drawn, self.thin = 0, 1
+        self.deviances: list[np.ndarray] = []
+        self.sites: SiteDraws = {}  # the last round's
+        self.sums: dict[str, np.ndarray] = {}
+        self.drawn, self.thin, self.checked, self.goal = 0, 1, 0, goal
 
     def add(self, part: xr.Dataset, stats: Stats) -> None:
         numbers = self.drawn + np.arange(part.sizes["draw"])
         self.drawn += len(numbers)
-        self.stats.append(stats)
-        self.parts.append(self._thinned(part.assign_coords(draw=numbers)))
+        self.stats = [*self.stats, stats]
+        self.parts = [*self.parts, self._thinned(part.assign_coords(draw=numbers))]
         kept = self.drawn // self.thin * part.sizes["chain"]
         if kept > 2 * _MIN_STORED_DRAWS and kept * sum(x[0, 0].size for x in part.values()) > MAX_STORED:
             self.thin *= 2
@@ -69,31 +83,45 @@ def _first_goal(options: Inference) -> int:
     return options.draws or min(options.max_draws, math.ceil(share * max(200, FIRST_CHECK / options.chains)))
 
 
-def require_room(size: int, options: Inference) -> None:
+def require_room(size: int, options: Inference, progress: Progress) -> None:
     """For the draws of `size` parameters up to the first check, and for what the chains hold at one time."""
     stored = min(_first_goal(options) * options.chains, 2 * _MIN_STORED_DRAWS)
     needed = size * (_STORED_BYTES * stored + _WORKING_BYTES * options.chains)
     purpose = f"sampling {size:,} parameters in {options.chains} chains"
     require_memory(needed, purpose, "Use fewer chains, group effects or people; or, for a threshold model, mml.")
+    progress.checkpoints.require_space(size * stored * np.float32().nbytes)
+
+
+def _draw_round(sampler: Sampler, target: Target, store: _Store, count: int) -> None:
+    positions, stats = sampler.advance(count)
+    store.sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
+    store.add(target.report(store.sites), Stats(*(values[:, :count] for values in stats)))
+    store.deviances = [*store.deviances, 2 * (log_prior - stats.lp[:, :count])]
+    store.sums = {name: store.sums.get(name, 0) + x.sum((0, 1)) for name, x in store.sites.items()}
 
 
 def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
-    sampler.warm_up(progress)
-    store, deviances, budget = _Store(), [], options.draws or options.max_draws
-    sums: dict[str, np.ndarray] = {}
-    goal = _first_goal(options)
+    store, budget = _Store(_first_goal(options)), options.draws or options.max_draws
+
+    def checkpoint() -> None:
+        progress.checkpoints.offer((target.snapshot(), sampler.snapshot(), dict(vars(store))))
+
+    if saved := progress.checkpoints.begin():
+        target.restore(saved[0])
+        sampler.restore(saved[1])
+        vars(store).update(saved[2])
+    del saved  # which would keep a second copy of the draws
+    for _ in sampler.warm_up(progress):
+        checkpoint()
     while True:
-        begun = store.drawn
-        with progress.phase("sampling", total=goal, completed=begun):
+        with progress.phase("sampling", total=(goal := store.goal), completed=store.drawn):
             while (count := min(_ROUND, goal - store.drawn)) > 0:
-                positions, stats = sampler.advance(count)
-                sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
-                store.add(target.report(sites), Stats(*(values[:, :count] for values in stats)))
-                deviances.append(2 * (log_prior - stats.lp[:, :count]))
-                sums = {name: sums.get(name, 0) + x.sum((0, 1)) for name, x in sites.items()}
+                _draw_round(sampler, target, store, count)
                 progress.advance(count)
+                checkpoint()
         with progress.phase("diagnostics"):
             posterior, stats = store.gather()
+            checkpoint()  # so that the pieces are freed
             summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
             verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
         # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
@@ -104,17 +132,17 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
             break
         progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
         efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size
-        sampler.adjust(efficiency, stats.diverging[:, begun:].mean() > MAX_DIVERGENCE_RATE / 2)
+        sampler.adjust(efficiency, stats.diverging[:, store.checked :].mean() > MAX_DIVERGENCE_RATE / 2)
         shortfall = options.min_ess / (efficiency * stats.diverging.size)
         growth = np.clip(_MARGIN * shortfall, *GROWTH) if shortfall > 1 else GROWTH[1]
-        goal = min(budget, _ROUND * math.ceil(growth * goal / _ROUND))
+        store.checked, store.goal = goal, min(budget, _ROUND * math.ceil(growth * goal / _ROUND))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
-    by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in sums.items()}
+    by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in store.sums.items()}
     if target.model.has_deviance:
         with progress.phase("diagnostics"):
-            by_draw["deviance"] = np.concatenate(deviances, 1)
+            by_draw["deviance"] = np.concatenate(store.deviances, 1)
             criteria = criterion(target, sampler.geometry.stand_ins, by_draw["deviance"], means)
     kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in by_draw.items()}
     return Outcome(
-        method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, sites, means, criteria
+        method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, store.sites, means, criteria
     )

@@ -1,5 +1,6 @@
 """The `numpyro` engine: NumPyro's NUTS with its own warm-up, as a cross-check on the whitened engines."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ class StockSampler:
     def __init__(self, target: Target, options: Inference) -> None:
         self._target, self._options = target, options
         self._warmup = options.warmup or DEFAULT_WARMUP
+        self._states: list[HMCState] = []
+        self._warmed = 0
 
         def potential(stand_ins: StandIns, data: Any) -> Any:
             log_density = with_gradient(partial(target.value_and_gradient, stand_ins=stand_ins, data=data))
@@ -55,16 +58,28 @@ class StockSampler:
     def _key(self, chain: int) -> np.ndarray:
         return np.random.SeedSequence([self._options.seed, chain]).generate_state(2)
 
-    def warm_up(self, progress: Progress) -> None:
-        with progress.phase("start"):
-            mode, self.geometry = find_mode(self._target)
-            self._common = self.geometry.stand_ins, self._target.data
-            starts = disperse(self._target, self.geometry, mode, self._options)
-            self._states = [self._start(start, self._key(i), *self._common) for i, start in enumerate(starts)]
-        with progress.phase("warmup", total=self._warmup):
-            for done in range(0, self._warmup, _ROUND):
-                self.advance(count := min(_ROUND, self._warmup - done))
+    def snapshot(self) -> dict[str, Any]:
+        return {"geometry": self.geometry, "_states": self._states, "_warmed": self._warmed}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        vars(self).update(snapshot)
+
+    @property
+    def _common(self) -> tuple:
+        return self.geometry.stand_ins, self._target.data
+
+    def warm_up(self, progress: Progress) -> Iterator[None]:
+        if not self._states:
+            with progress.phase("start"):
+                mode, self.geometry = find_mode(self._target)
+                starts = disperse(self._target, self.geometry, mode, self._options)
+                self._states = [self._start(start, self._key(i), *self._common) for i, start in enumerate(starts)]
+        with progress.phase("warmup", total=self._warmup, completed=self._warmed):
+            while count := min(_ROUND, self._warmup - self._warmed):
+                self.advance(count)
+                self._warmed += count
                 progress.advance(count)
+                yield
 
     def advance(self, iterations: int) -> tuple[Positions, Stats]:
         plans = [[None] * -(-iterations // BATCH)] * len(self._states)

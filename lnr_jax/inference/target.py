@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
+from lnr_jax.devices import current_device
 from lnr_jax.inference.effects import Conditional, StandIn, transport
 from lnr_jax.inference.model import PER_UNIT, Inputs, Model, SiteDraws, Sites
 from lnr_jax.inference.runtime import Runtime
@@ -21,7 +22,7 @@ from lnr_jax.numerics.small import solve_lower
 
 BATCH = 5  # draws handled by one compiled call
 _SETTLING_SWEEPS = 4
-_MAX_KEPT, _MAX_KEPT_BYTES = 12, 20_000_000  # a kept target holds on to its data
+_MAX_KEPT = 12
 _KEPT: dict[Hashable, "Target"] = {}
 
 StandIns = dict[str, StandIn]
@@ -111,10 +112,10 @@ class Target:
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime, self._keys = model, runtime, np.random.default_rng(0)
-        found, self.unconstrain = survey(model)
+        found, self._unconstrain = survey(model)
         self.layout, self._plates = Layout(found.sites), found.plates
         self.partition = self.layout.partition
-        self.data = jax.device_put(Inputs(model.data, model.latents))
+        self.data = self._place(model)
         self.no_nudges: Nudges = {
             name: jax.device_put(np.zeros((site.size // site.effect_columns, site.effect_columns)))
             for name, site in found.sites.items()
@@ -141,19 +142,31 @@ class Target:
     @classmethod
     def of(cls, model: Model, runtime: Runtime) -> "Target":
         """With the compiled code of an earlier model of the same form, if there was one."""
-        leaves, structure = jax.tree.flatten((model.data, model.latents, model.start))
-        if model.signature is None or sum(x.nbytes for x in leaves) > _MAX_KEPT_BYTES:
+        if (form := model.form()) is None or runtime.mesh:
             return cls(model, runtime)
-        hints = model.plate, model.multimodal, model.walked, model.has_deviance, *runtime.options.items()
-        key = model.signature, hints, structure, *((x.shape, x.dtype) for x in leaves)
+        key = form, current_device(), *runtime.options.items()
         if key not in _KEPT:
             if len(_KEPT) >= _MAX_KEPT:
                 del _KEPT[next(iter(_KEPT))]
             _KEPT[key] = cls(model, runtime)
         target = copy(_KEPT[key])
         target.model, target.runtime, target._keys = model, runtime, np.random.default_rng(0)
-        target.data = jax.device_put(Inputs(model.data, model.latents))
+        target.data = target._place(model)
         return target
+
+    def _place(self, model: Model) -> Inputs:
+        mesh, inputs = self.runtime.mesh, Inputs(model.data, model.latents)
+        return inputs._replace(data=mesh.split_data(model.data)) if mesh else jax.device_put(inputs)
+
+    def unconstrain(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self._unconstrain(Inputs(self.model.data, self.data.latents), values)
+
+    def snapshot(self) -> tuple:
+        return self.data.latents, self._keys.bit_generator.state
+
+    def restore(self, snapshot: tuple) -> None:
+        latents, self._keys.bit_generator.state = snapshot
+        self.data = self.data._replace(latents=jax.device_put(latents))
 
     def _key(self) -> np.ndarray:
         return self._keys.integers(2**32, size=2, dtype=np.uint32)

@@ -1,6 +1,7 @@
 """The `hmc`, `nuts` and `gibbs` engines: warm-up and sampling on the whitened posterior."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
 _MAX_TRIALS, _TRIAL = 7, 250
+_SAVED = ("geometry", "_centre", "_states", "_iteration", "_step_size", "_reach", "_window", "_histories", "_first")
 
 
 class WhitenedSampler:
@@ -34,6 +36,8 @@ class WhitenedSampler:
     def __init__(self, target: Target, options: Inference, method: str) -> None:
         self._target, self._options = target, options
         self._iteration = 0
+        # Divergences among the kept draws count for good, so near walls, trial runs find a step that has few.
+        self._tries_steps = target.model.has_walls and not options.warmup
         self._step_size = 0.5
         # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Metropolis steps add a cost worth spreading.
         self._reach = 1.5 if leaps_of(target) else 0.0
@@ -41,6 +45,8 @@ class WhitenedSampler:
         common = self._arguments(zeros, Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros + 1)))
         example = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents), self._plan(0, 0), *common
         self._states: list[Chain] = []
+        self._window, self._histories = 0, list[History]()  # of warm-up
+        self._first: Any = None
         self._chains = Chains(
             target.runtime,
             options,
@@ -64,14 +70,23 @@ class WhitenedSampler:
 
     def place(self, geometry: Geometry, positions: list[Position]) -> None:
         """Put a chain at each position. Chains that have run keep their latents."""
-        self.geometry, centre, inverse = geometry, np.mean(positions, 0), geometry.root.inverse()
-        self._common = self._arguments(centre, geometry)
+        # In the layout of a restored one, since NumPy's rounding depends on it.
+        self.geometry = geometry = geometry._replace(root=jax.tree.map(np.ascontiguousarray, geometry.root))
+        self._centre, inverse = np.mean(positions, 0), geometry.root.inverse()
+        self._common = self._arguments(self._centre, geometry)
         latents = [state.latents for state in self._states] or [self._target.data.latents] * len(positions)
         self._states = []
         for position, own in zip(positions, latents, strict=True):
             value, gradient, *_ = self._target.probe(position, geometry.stand_ins)
-            state = HMCState(inverse.times(position - centre), value, geometry.root.transpose_times(gradient))
+            state = HMCState(inverse.times(position - self._centre), value, geometry.root.transpose_times(gradient))
             self._states.append(Chain(state, own))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SAVED}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        vars(self).update(snapshot)
+        self._common = self._arguments(self._centre, self.geometry)
 
     def _run(self, iterations: int, **options: Any) -> Any:
         firsts = range(self._iteration, self._iteration + iterations, BATCH)
@@ -83,20 +98,27 @@ class WhitenedSampler:
     def advance(self, iterations: int) -> tuple[Positions, Stats]:
         return self._run(iterations, keep=lambda history: history[:2])
 
-    def warm_up(self, progress: Progress) -> None:
-        with progress.phase("start"):
-            mode, geometry = find_mode(self._target)
-            self.place(geometry, disperse(self._target, geometry, mode, self._options))
+    def warm_up(self, progress: Progress) -> Iterator[None]:
+        if not self._states:
+            with progress.phase("start"):
+                mode, geometry = find_mode(self._target)
+                self.place(geometry, disperse(self._target, geometry, mode, self._options))
+            yield
         iterations = self._options.warmup or DEFAULT_WARMUP
         windows = (0.3, self._refresh), (0.4, self._rescale), (0.3, self._settle)
-        with progress.phase("warmup", total=iterations):
-            for share, finish in windows:
-                histories = []
-                for batch in range(math.ceil(share * iterations / BATCH)):
-                    histories.append(self._run(BATCH))
-                    self.tune_step_size(histories[-1].stats, gain=1 / (1 + batch / 2))
+        with progress.phase("warmup", total=iterations, completed=self._iteration):
+            for share, finish in windows[self._window :]:
+                for batch in range(len(self._histories), math.ceil(share * iterations / BATCH)):
+                    self._histories = [*self._histories, self._run(BATCH)]
+                    self.tune_step_size(self._histories[-1].stats, gain=1 / (1 + batch / 2))
                     progress.advance(BATCH)
-                finish(concatenate_draws(histories[len(histories) // 5 :]))
+                    yield
+                finish(concatenate_draws(self._histories[len(self._histories) // 5 :]))
+                self._window, self._histories = self._window + 1, []
+                yield
+            while self._tries_steps and self._window < (last := len(windows) + _MAX_TRIALS):
+                self._window = last if self._try_step() else self._window + 1
+                yield
 
     def tune_step_size(self, stats: Stats, gain: float = 1.0) -> None:
         """The acceptance rate is about 2 Phi(-c step^2), which can be solved for the step."""
@@ -126,16 +148,17 @@ class WhitenedSampler:
         self._move_to(rescale(geometry, states.position, states.logdensity_grad), history)
 
     def _settle(self, history: History) -> None:
-        """Divergences among the kept draws count for good, so near walls, trial runs find a step that has few."""
-        if not self._target.model.has_walls or self._options.warmup:
+        if not self._tries_steps:
             self.adjust(_GOOD_EFFICIENCY, history.stats.diverging.any())
-            return
-        for _ in range(_MAX_TRIALS):
-            rate = self._run(_TRIAL, keep=lambda history: history.stats.diverging).mean()
-            if rate <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
-                break
-            for _ in range(1 + (rate > 3 * MAX_DIVERGENCE_RATE)):
-                self.adjust(_GOOD_EFFICIENCY, diverging=True)
+
+    def _try_step(self) -> bool:
+        """Whether a trial run had few divergences. If not, the step is shortened."""
+        rate = self._run(_TRIAL, keep=lambda history: history.stats.diverging).mean()
+        if rate <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
+            return True
+        for _ in range(1 + (rate > 3 * MAX_DIVERGENCE_RATE)):
+            self.adjust(_GOOD_EFFICIENCY, diverging=True)
+        return False
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """Any step size and length leave the posterior unchanged, so the draws made so far stay valid."""

@@ -5,10 +5,10 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import pandas as pd
 import xarray as xr
 
+from lnr_jax.devices import current_device
 from lnr_jax.inference.outcome import Outcome, per_unit
 from lnr_jax.results.result import Result, stored_table
 
@@ -45,7 +45,7 @@ def make_result(
     tree["posterior"].attrs |= {"inference_library": "lnr_jax", "inference_library_version": versions()["lnr-jax"]}
     tree.update({f"table_{title}": xr.DataTree(stored_table(x)) for title, x in (findings.tables or {}).items()})
     tree.update({} if source is None else {"source": xr.DataTree(source)})
-    device = jax.devices()[0]
+    device = current_device()
     run = {
         "converged": outcome.verdict.converged,
         "problems": outcome.verdict.problems,

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float, Int
 
-from lnr_jax.memory import require_memory
+from lnr_jax.machine import require_memory
 from lnr_jax.results.result import Result
 
 REPLICATES = 100

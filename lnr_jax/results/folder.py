@@ -4,53 +4,123 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from lnr_jax.errors import InputError
+from lnr_jax.files import sync
 
 RECORD = "run.json"
 _TABLES = ("autocorrelation.csv", "candidates.csv", "differences.csv", "scree.csv", "recovery.csv", "replicates.csv")
 _OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv", *_TABLES)
+_LOCK, _STAGE, _OLD = ".lnr-jax.lock", ".lnr-jax-saving", "old-"
+_TRIAL_BYTES = 200_000  # about the smallest fit; only a write shows a quota
 
 
-def check_destination(folder: Path, *, overwrite: bool) -> None:
-    """Called before a fit as well as after it, so that no fit is run in vain."""
+class KeptAsideError(InputError):
+    """A result could not take its place, and is whole in another folder."""
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """Empty unless the folder holds a whole result."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((folder / RECORD).read_text("utf-8"))
+        if all((folder / name).exists() for name in record["files"] if name != "report.html"):
+            return record
+    return {}
+
+
+def refuse_earlier(folder: Path) -> None:
+    if earlier := next((file for name in _OURS for file in folder.glob(name)), None):
+        raise InputError(f"{earlier} exists. Choose another folder, or replace the earlier fit with --overwrite.")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep other runs out of the folder, and check that it can be written. The lock ends with the process."""
+    from filelock import FileLock, Timeout
+
+    is_new, lock = not folder.exists(), FileLock(folder.absolute() / _LOCK, blocking=False, is_singleton=True)
+    if lock.is_locked:  # by this thread
+        yield
+        return
     try:
-        if not overwrite and (earlier := next((file for name in _OURS for file in folder.glob(name)), None)):
-            raise InputError(f"{earlier} exists. Choose another folder, or replace the earlier fit with --overwrite.")
-        tempfile.TemporaryFile(dir=next(path for path in (folder, *folder.absolute().parents) if path.exists())).close()
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            _undo_swap(folder)
+            _clear_stage(folder)
+            with tempfile.TemporaryFile(dir=folder) as trial:
+                trial.write(bytes(_TRIAL_BYTES))
+        except Timeout:
+            raise InputError(f"another run is writing to {folder}. Wait for it, or choose another folder.") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+        yield
+    finally:
+        with suppress(OSError):
+            if lock.is_locked:
+                (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            if is_new:
+                folder.rmdir()  # if nothing came of the run
 
 
 @contextmanager
 def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """A place to write, whose files move into `folder` once all are complete. The user's own files there stay."""
-    folder.mkdir(parents=True, exist_ok=True)
-    stage = Path(tempfile.mkdtemp(dir=folder, prefix="unsaved-"))
-    yield stage
-    try:
-        check_destination(folder, overwrite=overwrite)
-        _swap_in(stage, folder)
-    except (OSError, InputError) as error:
-        raise InputError(f"{str(error).removesuffix('.')}. The new fit is whole in {stage}.") from None
+    with claimed(folder):
+        (stage := folder / _STAGE).mkdir()
+        try:
+            yield stage
+            for file in stage.iterdir():
+                sync(file)
+            try:
+                if not overwrite:
+                    refuse_earlier(folder)
+                _swap_in(folder)
+            except (OSError, InputError) as error:  # such as an old file that a spreadsheet holds open
+                _undo_swap(folder)
+                kept = Path(tempfile.mkdtemp(dir=folder, prefix="unsaved-"))
+                for file in stage.iterdir():
+                    file.replace(kept / file.name)
+                raise KeptAsideError(f"{str(error).removesuffix('.')}. The new fit is whole in {kept}.") from None
+        finally:
+            _undo_swap(folder)
+            _clear_stage(folder)
 
 
-def _swap_in(stage: Path, folder: Path) -> None:
-    """All or nothing: a spreadsheet that holds one old file open must not cost either fit."""
-    new = sorted((file.name for file in stage.iterdir()), key=lambda name: name == RECORD)
-    earlier = []
-    with suppress(OSError, ValueError, KeyError):
-        earlier = json.loads((folder / RECORD).read_text("utf-8"))["files"]
-    old = [
-        file for pattern in _OURS for file in folder.glob(pattern) if file.name in {*new, *earlier} and file.is_file()
-    ]
-    # The record leaves first and arrives last, so a folder that has one is whole.
-    moves = [(file, stage / f"old-{file.name}") for file in old] + [(stage / name, folder / name) for name in new]
-    with ExitStack() as undo:
-        for source, destination in moves:
-            source.replace(destination)
-            undo.callback(destination.replace, source)
-        undo.pop_all()
-    shutil.rmtree(stage)
+def _listed(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return [Path(name).name for name in json.loads((folder / RECORD).read_text("utf-8"))["files"]]
+    return []
+
+
+def _swap_in(folder: Path) -> None:
+    """The record leaves first and arrives last, so a folder that has one is whole."""
+    new = [*_listed(stage := folder / _STAGE), RECORD]
+    replaced = {*new, *_listed(folder)}
+    for file in [file for pattern in _OURS for file in folder.glob(pattern)]:
+        if file.name in replaced and file.is_file():
+            file.replace(stage / f"{_OLD}{file.name}")
+    for name in new:
+        (stage / name).replace(folder / name)
+
+
+def _undo_swap(folder: Path) -> None:
+    """Put back what a swap had moved when it was cut short. One is under way while the stage has a record."""
+    if not (new := _listed(stage := folder / _STAGE)):
+        return
+    for name in new:
+        if not (stage / name).exists() and (folder / name).exists():
+            (folder / name).replace(stage / name)
+    for old in sorted(stage.glob(f"{_OLD}*"), key=lambda file: file.name == _OLD + RECORD):
+        old.replace(folder / old.name.removeprefix(_OLD))
+
+
+def _clear_stage(folder: Path) -> None:
+    if (stage := folder / _STAGE).exists():
+        (stage / RECORD).unlink(missing_ok=True)
+        shutil.rmtree(stage)

@@ -10,22 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.errors import InputError
-from lnr_jax.results.folder import RECORD, staged
+from lnr_jax.files import replacing
+from lnr_jax.results.csv import read_summary, write_csv
+from lnr_jax.results.folder import RECORD, claimed, staged
 from lnr_jax.results.result import Result
 
 FORMAT_VERSION = 1
-_ACTIVE = re.compile(r"(?![-+]?[\d.]+$)[-=+@\t\r]")  # what a spreadsheet would run as a formula
-
-
-def _inert(text: object) -> object:
-    return f"'{text}" if isinstance(text, str) and _ACTIVE.match(text) else text
-
-
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table = table.assign(**{name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")})
-    table.rename(index=_inert, columns=_inert).rename_axis([*map(_inert, table.index.names)]).to_csv(
-        path, float_format="%.8g"
-    )
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -41,7 +31,8 @@ def save(fit: Result, folder: Path, page: str | None, seconds: dict[str, float],
             write_csv(table, stage / ("per_" * grouping + re.sub(r"\W", "_", title) + ".csv"))
         if len(lags := fit.autocorrelation()):
             write_csv(lags, stage / "autocorrelation.csv")
-        fit.posterior.to_netcdf(stage / "posterior.nc", engine="h5netcdf")
+        # By way of memory, since HDF5 can crash the process when a disk fills up under it.
+        (stage / "posterior.nc").write_bytes(fit.posterior.to_netcdf(engine="h5netcdf"))
         if page:
             (stage / "report.html").write_text(page, "utf-8")
         record = fit.run | {
@@ -54,11 +45,12 @@ def save(fit: Result, folder: Path, page: str | None, seconds: dict[str, float],
 
 def add_report(folder: Path, page: str) -> None:
     """The record lists it, so that a later fit into this folder takes it away."""
-    record = json.loads((folder / RECORD).read_text("utf-8"))
-    (folder / "report.html").write_text(page, "utf-8")
-    if "report.html" not in record["files"]:
-        write_record(draft := folder / f"{RECORD}.new", record | {"files": [*record["files"], "report.html"]})
-        draft.replace(folder / RECORD)
+    with claimed(folder):
+        record = json.loads((folder / RECORD).read_text("utf-8"))
+        with replacing(folder / "report.html") as draft:
+            draft.write_text(page, "utf-8")
+        with replacing(folder / RECORD) as draft:
+            write_record(draft, record | {"files": sorted({*record["files"], "report.html"})})
 
 
 def read(folder: Path) -> tuple[xr.DataTree, dict[str, Any], pd.DataFrame]:
@@ -66,7 +58,6 @@ def read(folder: Path) -> tuple[xr.DataTree, dict[str, Any], pd.DataFrame]:
         run = json.loads((folder / RECORD).read_text("utf-8"))
         if run["format_version"] > FORMAT_VERSION:
             raise ValueError(f"its format, {run['format_version']}, needs a newer release of lnr_jax")
-        summary = pd.read_csv(folder / "summary.csv", index_col="parameter", keep_default_na=False, na_values=[""])
-        return xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"), run, summary
+        return xr.load_datatree(folder / "posterior.nc", engine="h5netcdf"), run, read_summary(folder)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"cannot open {folder} as a fit: {error}.") from None

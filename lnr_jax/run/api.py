@@ -1,9 +1,9 @@
-"""Fitting and simulating from Python. The command line calls the same functions."""
+"""Fitting and scoring from Python. The command line calls the same functions."""
 
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,9 +11,8 @@ import pandas as pd
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
-from lnr_jax.data.sources import BLANK, Source, open_table
-from lnr_jax.data.stored import store_table
-from lnr_jax.data.table import Table
+from lnr_jax.data.sources import Source, open_table
+from lnr_jax.devices import use_device
 from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -21,21 +20,7 @@ from lnr_jax.inference.progress import Progress
 from lnr_jax.results.findings import Findings, make_result
 from lnr_jax.run.config import Config, ConfigFile, Family, family_module
 from lnr_jax.run.fit import Fit, load
-
-
-class Study(Protocol):
-    """A family's `study.Study`, made from a table and a config's sections. It has checked the data by then."""
-
-    data: Data
-    options: Family
-    """The sections, with the defaults that depend on the data filled in."""
-
-    def audit(self) -> list[str]: ...
-
-    def model(self) -> Any:
-        """What an engine takes, to estimate the parameters and no more."""
-
-    def run(self, progress: Progress) -> Findings: ...
+from lnr_jax.run.fitting import fit_into, run_config
 
 
 def _warn_unless_converged(fit: Fit) -> Fit:
@@ -44,27 +29,10 @@ def _warn_unless_converged(fit: Fit) -> Fit:
     return fit
 
 
-def run_config(config: Config, source: Source | None, progress: Progress) -> Fit:
-    with progress.phase("data"):
-        source = config.data.file if source is None else source
-        if source is not None:
-            table = open_table(source, config.data)
-        elif config.data.simulate:
-            table = Table.from_frame(simulate(config.model, data=config.data)[0], "SIMULATED data")
-        else:
-            raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
-        exclude_and_derive(table, config.data)
-        study: Study = family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
-        stored = store_table(table)
-    audit = [*table.audit(), *study.audit()]
-    progress.say("\n".join(audit))
-    file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
-    resolved = config.model_copy(update={"data": study.data.model_copy(update={"file": file}), "model": study.options})
-    record = {
-        "config": resolved.model_dump(mode="json"),
-        "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
-    }
-    return make_result(Fit, study.run(progress), record, progress.seconds, stored)
+def _run(config: Config, source: Source | None, progress: bool, out: Path | str | None, overwrite: bool) -> Fit:
+    if out is None:
+        return run_config(config, source, Progress(show=progress))
+    return fit_into(Path(out), config, source, Progress(show=progress), overwrite=overwrite)
 
 
 def fit(
@@ -75,19 +43,30 @@ def fit(
     inference: Inference | dict[str, Any] | None = None,
     report: bool = True,
     progress: bool = True,
+    out: Path | str | None = None,
+    overwrite: bool = False,
 ) -> Fit:
-    """Fit a model to a DataFrame or a file. `model`, `data`, `inference` and `report` are a config's sections."""
+    """Fit a model to a DataFrame or a file. `model`, `data`, `inference` and `report` are a config's sections.
+
+    With `out`, the fit is saved to that folder as `lnr-jax fit` saves it, with checkpoints on the way.
+    """
     config = Config.model_validate({"model": model, "data": data or {}, "inference": inference or {}, "report": report})
-    return _warn_unless_converged(run_config(config, source, Progress(show=progress)))
+    return _warn_unless_converged(_run(config, source, progress, out, overwrite))
 
 
 def fit_config(
-    path: Path | str, source: Source | None = None, *, settings: Sequence[str] = (), progress: bool = True
+    path: Path | str,
+    source: Source | None = None,
+    *,
+    settings: Sequence[str] = (),
+    progress: bool = True,
+    out: Path | str | None = None,
+    overwrite: bool = False,
 ) -> Fit:
-    """Fit a YAML config. `source` replaces its data, and `settings` are those of `--set`."""
+    """Fit a YAML config. `source` replaces its data, and `settings` are those of `--set`, and `out` is as in `fit`."""
     file = ConfigFile(Path(path), settings)
     with file.locating_errors():
-        return _warn_unless_converged(run_config(file.config, source, Progress(show=progress)))
+        return _warn_unless_converged(_run(file.config, source, progress, out, overwrite))
 
 
 def fit_numpyro(
@@ -117,29 +96,9 @@ def fit_numpyro(
     model = Model(call, arrays, plate, start={k: np.asarray(v, float) for k, v in (start or {}).items()})
     record = {"config": {"inference": options.model_dump(mode="json"), "report": True}, "data": {}}
     shown = Progress(show=progress)
-    findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
-    return _warn_unless_converged(make_result(Fit, findings, record, shown.seconds))
-
-
-def simulate(
-    model: Family, design: Source | None = None, *, data: Data | dict[str, Any] | None = None, seed: int = 0
-) -> tuple[pd.DataFrame, pd.Series]:
-    """A simulated table, and the true value of every parameter.
-
-    The rows are those of `design`, or else of `data.file` or `data.simulate`. Parameters that `data.simulate`
-    gives no value are drawn from their priors.
-    """
-    from lnr_jax.regression.simulation import true_values
-
-    options = Config.model_validate({"model": model, "data": data or {}}).data
-    design = options.file if design is None else design
-    table = None if design is None else open_table(design, options)
-    made, truth = family_module(model, "simulation").Simulator(table, options, model)(seed)
-    computed = [*options.derive, *[options.stimulus or "stimulus"] * bool(options.key)]
-    frame = made.frame.drop(columns=computed)
-    if model.family != "race" and BLANK in made.dropped:  # a person with no answers
-        frame = frame.reindex(frame.index.union(made.dropped[BLANK].index))
-    return frame.reset_index(drop=True), true_values(truth)
+    with use_device(options.device):
+        findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
+        return _warn_unless_converged(make_result(Fit, findings, record, shown.seconds))
 
 
 def score(
@@ -151,7 +110,7 @@ def score(
         raise InputError("only a fit of the scaled threshold family can score new people.")
     if not run["converged"]:
         warnings.warn("The fit did not converge, so do not report these scores.", ConvergenceWarning, stacklevel=2)
-    reading = {"file": None, "items": [], "ignore": [], "reverse": run["scoring"]["reverse"]} | (data or {})
+    reading = {"file": None, "items": [], "ignore": [], "only": {}, "reverse": run["scoring"]["reverse"]} | (data or {})
     config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | reading})
     table = open_table(source, config.data)
     table.fitted_moments = run["scoring"]["moments"]

@@ -1,8 +1,6 @@
 """The `lnr-jax` command. Heavy imports wait until the config has been read."""
 
-import atexit
 import csv
-import gc
 import os
 import shlex
 import warnings
@@ -15,10 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from lnr_jax.errors import ConvergenceWarning, InputError, nearest
-from lnr_jax.results.folder import check_destination
+from lnr_jax.results.folder import claimed, refuse_earlier
 from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
+from lnr_jax.run.process import interruptible, join_processes, set_up_process
 
-BAD_INPUT, NOT_CONVERGED = 2, 3
+BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 TEMPLATES = (
     "race",
     "race-test",
@@ -53,13 +52,14 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(BAD_INPUT) from None
 
 
-def _set_up_process() -> None:
-    # Imports and tracing make millions of lasting objects; scanning them, at exit too, would cost a second.
-    gc.set_threshold(200_000, 20, 100)
-    atexit.register(gc.freeze)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lnr-jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        with interruptible():
+            yield
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes from what was saved.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _refuse_existing(*paths: Path, remedy: str) -> None:
@@ -82,7 +82,7 @@ def main(
 
     Start with: lnr-jax init race study
     """
-    _set_up_process()
+    set_up_process()
 
 
 @app.command()
@@ -96,27 +96,67 @@ def fit(
     settings: Settings = None,
     overwrite: Overwrite = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only the verdict.")] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share the fit among the processes of srun or mpirun.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Share it among processes that meet at the first one.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(min=1, help="With --coordinator, how many there are.")] = None,
+    process: Annotated[int | None, typer.Option(min=0, help="With --coordinator, this one's number, from 0.")] = None,
 ) -> None:
     """Fit a model. Exit status: 0 converged, 2 bad config or data, 3 not converged (results are still written)."""
-    with _plain_errors():
-        file = ConfigFile(config, [*(settings or []), *([] if seed is None else [f"inference.seed={seed}"])])
-        out = out or config.with_name(f"{config.stem}-fit")
-        check_destination(out, overwrite=overwrite)
+    shared = distributed or (coordinator, processes, process) != (None, None, None)
+    settings = [
+        *["inference.devices=all"] * shared,
+        *(settings or []),
+        *[f"inference.seed={seed}"] * (seed is not None),
+    ]
+    with _plain_errors(), _resumable():
+        file, out = ConfigFile(config, settings), out or config.with_name(f"{config.stem}-fit")
+        if file.config.inference.device == "cpu":
+            os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take a GPU's memory all the same
+        speaks = not shared or join_processes(coordinator, processes, process)
         from lnr_jax.inference.progress import Progress
-        from lnr_jax.run.api import run_config
+        from lnr_jax.run.fitting import fit_into
 
         with file.locating_errors():
-            result = run_config(file.config, data, Progress(show=not quiet))
-        result.save(out, overwrite=overwrite)
-    if not quiet:
+            result = fit_into(out, file.config, data, Progress(show=speaks and not quiet), overwrite=overwrite)
+    if speaks and not quiet:
         typer.echo(f"\n{result.table_text()}\n")
-    typer.echo(f"{result.verdict()}\nResults are in {out}")
+    if speaks:
+        typer.echo(f"{result.verdict()}\nResults are in {out}")
     raise typer.Exit(0 if result.converged else NOT_CONVERGED)
 
 
+@app.command()
+def batch(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A YAML file of jobs.", show_default=False)],
+    out: Annotated[Path | None, typer.Option(help="The folder for results.", show_default="FILE-fits")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the jobs, and fit none.")] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Replaces the file's workers.")] = None,
+    local: Annotated[bool, typer.Option("--local", help="Run on this machine, although the file has slurm.")] = False,
+    settings: Settings = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only the outcome.")] = False,
+) -> None:
+    """Run many fits, or what is missing of them. Exit status: 2 if any failed, or else 3 if any did not converge."""
+    with _plain_errors(), _resumable():
+        from lnr_jax.run.batch import launch, tables
+
+        result = launch.batch(
+            file, out, settings=settings or [], workers=workers, local=local, dry_run=dry_run, progress=not quiet
+        )
+    if dry_run and not quiet:
+        typer.echo(result.jobs["status"].to_string(header=False))
+    typer.echo(f"{result}" if dry_run else f"{result}\nResults are in {result.folder / tables.RESULTS}")
+    if result.count(tables.FAILED):
+        raise typer.Exit(BAD_INPUT)
+    raise typer.Exit(NOT_CONVERGED if result.count(tables.NOT_CONVERGED) and not dry_run else 0)
+
+
 def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: int) -> None:
-    from lnr_jax.results.storage import write_csv
-    from lnr_jax.run.api import simulate as simulate_config
+    from lnr_jax.results.csv import write_csv
+    from lnr_jax.run.simulation import simulate as simulate_config
 
     options = file.config.data
     with file.locating_errors():
@@ -177,7 +217,7 @@ def score(
             raise InputError("--set can change only the data section here.")
         if not overwrite or out.resolve() == source.resolve():
             _refuse_existing(out, remedy="Choose another --out, or replace an earlier result with --overwrite.")
-        from lnr_jax.results.storage import write_csv
+        from lnr_jax.results.csv import write_csv
         from lnr_jax.run.api import score as score_people
         from lnr_jax.run.fit import load
 
@@ -192,7 +232,7 @@ def score(
 
 
 def _write_table(table: Any, out: Path | None) -> None:
-    from lnr_jax.results.storage import write_csv
+    from lnr_jax.results.csv import write_csv
 
     if out is not None:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -283,13 +323,14 @@ def recover(
     with _plain_errors():
         file = ConfigFile(config, [*(settings or []), *([] if seed is None else [f"inference.seed={seed}"])])
         out = out or config.with_name(f"{config.stem}-recovery")
-        check_destination(out, overwrite=overwrite)
         from lnr_jax.inference.progress import Progress
         from lnr_jax.run.workflow import recover_config
 
-        with file.locating_errors():
+        with claimed(out), file.locating_errors():
+            if not overwrite:
+                refuse_earlier(out)
             study = recover_config(file.config, data, replicates, calibrate, Progress(show=True))
-        study.save(out, overwrite=overwrite)
+            study.save(out, overwrite=overwrite)
     typer.echo(f"\n{study}\nResults are in {out}")
     raise typer.Exit(0 if study.passed else NOT_CONVERGED)
 

@@ -1,9 +1,10 @@
 """A config: the whole set of options, and reading it from YAML with errors that point at their line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -99,6 +100,7 @@ def _refuse_excess(text: str, source: str) -> None:
             raise InputError(f"{place}: with its aliases written out, this has over {MAX_VALUES:,} values, the limit.")
 
 
+@lru_cache(256)  # a batch reads one config for many jobs
 def _parse(text: str, source: str) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{source} is longer than a config's limit of {MAX_CHARACTERS:,} characters. Is it the data?")
@@ -137,19 +139,23 @@ def plain_validation() -> Iterator[None]:
         raise _first_problem(error) from None
 
 
-def _apply(document: dict, setting: str) -> Key:
-    name, equals, value = setting.partition("=")
-    if not equals:
-        raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
+def _put(document: dict, name: str, value: Any) -> Key:
     *sections, last = key = name.strip().split(".")
     if len(sections) > MAX_DEPTH:
-        raise InputError(f"--set: this is nested deeper than the limit of {MAX_DEPTH} levels.")
+        raise InputError(f"{name[:40]}... is nested deeper than the limit of {MAX_DEPTH} levels.")
     for section in sections:
         if not isinstance(document.get(section), dict):
             document[section] = {}
         document = document[section]
-    document[last] = _parse(value, f"--set {name}")
+    document[last] = deepcopy(value)
     return tuple(key)
+
+
+def _apply(document: dict, setting: str) -> Key:
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise InputError(f"--set takes key=value, such as inference.chains=8, not {setting!r}.")
+    return _put(document, name, _parse(value, f"--set {name}"))
 
 
 def read_settings(settings: Sequence[str]) -> dict[str, Any]:
@@ -159,44 +165,58 @@ def read_settings(settings: Sequence[str]) -> dict[str, Any]:
     return document
 
 
-class ConfigFile:
-    """`settings` are overrides such as "inference.chains=8", with paths relative to the working directory."""
-
-    def __init__(self, path: Path, settings: Sequence[str] = ()) -> None:
-        self._path = path
+class YamlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._changed_by: dict[Key, str] = {}
         try:
             with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
+                self._text = file.read(MAX_CHARACTERS + 1)
         except (OSError, UnicodeError) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
-        self._written = _parse(text, str(path))
-        document = deepcopy(self._written) or {}
-        if not isinstance(document, dict):
-            raise InputError(f"{path} is not a config. It should have the sections data, model and inference.")
-        document = {name: section for name, section in document.items() if section is not None}
-        if isinstance(data := document.get("data"), dict) and isinstance(data.get("file"), str):
-            data["file"] = path.parent / Path(data["file"]).expanduser()
-        self._set = [_apply(document, setting) for setting in settings]
-        with self.locating_errors(), plain_validation():
-            self.config = Config.model_validate(document)
+
+    def document(self) -> Any:
+        return deepcopy(_parse(self._text, str(self.path))) or {}
+
+    def _place(self, key: Key) -> str:
+        for changed, origin in reversed(self._changed_by.items()):
+            if changed[: len(key)] == key[: len(changed)]:
+                return origin
+        place, node = str(self.path), _parse(self._text, str(self.path))
+        for part in key:
+            if isinstance(node, dict) and part in node:
+                line = (node.lc.data or {}).get(part, [node.lc.line])[0]  # type: ignore[attr-defined]
+            elif isinstance(node, list) and isinstance(part, int) and part < len(node):
+                line = node.lc.item(part)[0]  # type: ignore[attr-defined]
+            else:
+                break
+            place, node = f"{self.path}, line {line + 1}", node[part]
+        return place
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Prefix an option's error with the line, or the --set, that gave the option."""
+        """Prefix an option's error with the line, or whatever else gave the option."""
         try:
             yield
         except InputError as error:
             if not error.key:
                 raise
-            place, node = str(self._path), self._written
-            for part in error.key:
-                if isinstance(node, dict) and part in node:
-                    line = (node.lc.data or {}).get(part, [node.lc.line])[0]  # type: ignore[attr-defined]
-                elif isinstance(node, list) and isinstance(part, int) and part < len(node):
-                    line = node.lc.item(part)[0]  # type: ignore[attr-defined]
-                else:
-                    break
-                place, node = f"{self._path}, line {line + 1}", node[part]
-            if any(key[: len(error.key)] == error.key[: len(key)] for key in self._set):
-                place = "--set"
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(f"{self._place(error.key)}: {error}") from None
+
+
+class ConfigFile(YamlFile):
+    """`changes` are values by dotted name, from `origin`. `settings`, such as "inference.chains=8", come after them."""
+
+    def __init__(
+        self, path: Path, settings: Sequence[str] = (), changes: Mapping[str, Any] | None = None, origin: str = ""
+    ) -> None:
+        super().__init__(path)
+        if not isinstance(document := self.document(), dict):
+            raise InputError(f"{path} is not a config. It should have the sections data, model and inference.")
+        document = {name: section for name, section in document.items() if section is not None}
+        if isinstance(data := document.get("data"), dict) and isinstance(data.get("file"), str):
+            data["file"] = path.parent / Path(data["file"]).expanduser()
+        self._changed_by = {_put(document, name, value): origin for name, value in (changes or {}).items()}
+        self._changed_by |= {_apply(document, setting): "--set" for setting in settings}
+        with self.locating_errors(), plain_validation():
+            self.config = Config.model_validate(document)

@@ -18,7 +18,7 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.results import storage
 from lnr_jax.results.fitted import Fitted, draw_count, thinned
-from lnr_jax.results.folder import check_destination
+from lnr_jax.results.folder import refuse_earlier
 from lnr_jax.results.methods import methods_paragraph
 from lnr_jax.results.result import Result
 from lnr_jax.run.config import Config, family_module
@@ -129,7 +129,8 @@ class Fit(Result):
 
     def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
         """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
-        check_destination(Path(folder), overwrite=overwrite)
+        if not overwrite:
+            refuse_earlier(Path(folder))
         fit, page, began = self, None, time.perf_counter()
         try:
             if self.run["config"]["report"]:

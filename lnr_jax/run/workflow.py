@@ -50,6 +50,7 @@ def compare(*fits: Fit | Path | str | Mapping[str, Fit | Path | str]) -> Compari
 def recover_config(
     config: Config, design: Source | None, replicates: int, calibrate: bool, progress: Progress
 ) -> "Recovery":
+    from lnr_jax.devices import use_device
     from lnr_jax.inference.batch import estimate_all
     from lnr_jax.results.recovery import Recovery, score_replicate
 
@@ -63,13 +64,13 @@ def recover_config(
         options = options.model_copy(update={"method": "hmc"})  # maximum likelihood has no posterior to calibrate
     budget = {"min_ess": REPLICATE_ESS, "max_draws": REPLICATE_DRAWS}
     options = options.model_copy(update={k: x for k, x in budget.items() if k not in options.model_fields_set})
-    with progress.phase("data"):
+    with progress.phase("data"), use_device(options.device):
         table = None if design is None else open_table(design, data)
         simulator = family_module(config.model, "simulation").Simulator(table, data, config.model)
         reading, model = simulator.for_fitting(freeze_priors=from_priors)
     seeds = np.random.SeedSequence(options.seed).generate_state(replicates).tolist()
     scored, refused, methods, size = [], {}, set(), int(np.clip(_BATCH_ROWS // simulator.size, 2, 50))
-    with progress.phase("replicates", total=replicates):
+    with progress.phase("replicates", total=replicates), use_device(options.device):
         for first in range(0, replicates, size):
             batch = {}
             for number, seed in enumerate(seeds[first : first + size], first + 1):

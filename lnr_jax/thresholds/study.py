@@ -96,7 +96,7 @@ class Study:
 
     def _maximise(self, progress: Progress) -> tuple[Outcome, Any, Parameters, Scores, dict]:
         (model, pattern), questionnaire = self.marginal(), self._questionnaire
-        (found,) = mml.estimate([model], self._inference, progress)
+        found = mml.estimate_one(model, self._inference, progress)
         warnings, items = list(self._warnings), np.array(questionnaire.items)
         lacking = np.argwhere(questionnaire.exists[1:].T & ~self._coordinates.defined.threshold)
         if len(lacking):

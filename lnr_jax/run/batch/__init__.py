@@ -1,0 +1,1 @@
+"""Many fits from one file, on one machine or a cluster."""

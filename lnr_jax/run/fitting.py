@@ -1,0 +1,148 @@
+"""Running a config: reading its data, fitting, and keeping the result in a folder."""
+
+import tempfile
+from collections.abc import Hashable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import jax
+import pandas as pd
+
+from lnr_jax.data.expressions import exclude_and_derive
+from lnr_jax.data.options import Data
+from lnr_jax.data.sources import Source, hash_source, open_table
+from lnr_jax.data.stored import store_table
+from lnr_jax.data.table import Table
+from lnr_jax.devices import current_device, use_device
+from lnr_jax.errors import InputError, blame
+from lnr_jax.inference.checkpoints import Checkpoints
+from lnr_jax.inference.cohort import on_its_own
+from lnr_jax.inference.mesh import from_first_process, make_mesh, same_in_all_processes
+from lnr_jax.inference.progress import Progress
+from lnr_jax.results.findings import Findings, make_result, versions
+from lnr_jax.results.folder import KeptAsideError, claimed, read_record, refuse_earlier
+from lnr_jax.run.config import Config, Family, family_module
+from lnr_jax.run.fingerprint import digest, fingerprint
+from lnr_jax.run.fit import Fit, load
+from lnr_jax.run.simulation import simulate
+
+
+class Study(Protocol):
+    """A family's `study.Study`, made from a table and a config's sections. It has checked the data by then."""
+
+    data: Data
+    options: Family
+    """The sections, with the defaults that depend on the data filled in."""
+
+    def audit(self) -> list[str]: ...
+
+    def model(self) -> Any:
+        """What an engine takes, to estimate the parameters and no more."""
+
+    def run(self, progress: Progress) -> Findings: ...
+
+
+def _open_study(config: Config, source: Source | None) -> tuple[Table, Study]:
+    if source is not None:
+        table = open_table(source, config.data)
+    elif config.data.simulate:
+        table = Table.from_frame(simulate(config.model, data=config.data)[0], "SIMULATED data")
+    else:
+        raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
+    exclude_and_derive(table, config.data)
+    return table, family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
+
+
+def check_config(config: Config, *, here: bool) -> Hashable | None:
+    """Everything short of fitting, with the devices if it is to be fitted `here`. Returns the model's form."""
+    with use_device(config.inference.device if here else "auto"):
+        if here:
+            make_mesh(config.inference)
+        return _open_study(config, config.data.file)[1].model().form()
+
+
+def run_config(config: Config, source: Source | None, progress: Progress) -> Fit:
+    with use_device(config.inference.device):
+        with progress.phase("data"):
+            table, study = _open_study(config, source := config.data.file if source is None else source)
+            stored = store_table(table)
+        audit = [*table.audit(), *study.audit()]
+        progress.say("\n".join(audit))
+        file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
+        sections = {"data": study.data.model_copy(update={"file": file}), "model": study.options}
+        record = {
+            "config": config.model_copy(update=sections).model_dump(mode="json"),
+            "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
+        }
+        return make_result(Fit, study.run(progress), record, progress.seconds, stored)
+
+
+def _save(fit: Fit, folder: Path, overwrite: bool) -> None:
+    """A folder that has filled up, or gone away, must not cost the fit."""
+    try:
+        fit.save(folder, overwrite=overwrite)
+    except KeptAsideError:
+        raise
+    except (OSError, InputError) as error:
+        problem = f"cannot write to {folder}: {error.strerror}." if isinstance(error, OSError) else str(error)
+        with suppress(OSError, InputError):
+            fit.save(spare := Path(tempfile.mkdtemp(prefix="lnr-jax-fit-")))
+            problem += f" The new fit is whole in {spare}."
+        raise InputError(problem) from None
+
+
+def _claim_for_all(held: ExitStack, folder: Path, overwrite: bool, inputs: str) -> None:
+    """The first process holds the folder. All stop together, since any that went on would wait for ever."""
+
+    def claim() -> bytes:
+        try:
+            held.enter_context(claimed(folder))
+            if not overwrite:
+                refuse_earlier(folder)
+        except InputError as error:
+            return str(error).encode()
+        return b""
+
+    if not same_in_all_processes(inputs.encode()):
+        raise InputError("the processes were given different configs, data or versions.")
+    if problem := from_first_process(claim):
+        raise InputError(problem.decode())
+
+
+def fit_into(
+    folder: Path, config: Config, source: Source | None, progress: Progress, *, overwrite: bool, inputs: str = ""
+) -> Fit:
+    """With checkpoints. Without `overwrite`, a finished fit of the same inputs is opened instead.
+
+    `inputs` is the fingerprint, if the caller has its own.
+    """
+    source, options = config.data.file if source is None else source, config.inference
+    with blame(*(("data", "file") if source is config.data.file else ())):
+        inputs = inputs or fingerprint(config, "" if source is None else hash_source(source))
+    with use_device(options.device), ExitStack() as held:
+        key = digest(inputs, versions(), current_device().platform)
+        if shared := options.devices == "all" and jax.process_count() > 1:
+            _claim_for_all(held, folder, overwrite, key)
+        else:
+            held.enter_context(claimed(folder))
+        writes = not (shared and jax.process_index())
+        seconds = options.checkpoint_seconds if writes else None
+        progress.checkpoints = checkpoints = Checkpoints(progress, folder, key, seconds, shared=shared)
+        if not (overwrite or shared):
+            if read_record(folder).get("inputs") == inputs:
+                progress.announce(f"{folder} holds this very fit already. --overwrite runs it again.")
+                checkpoints.discard()
+                return load(folder)
+            refuse_earlier(folder)
+        try:
+            fit = run_config(config, source, progress)
+            fit.run.update(inputs=inputs, resumed=checkpoints.resumed)
+            if writes:
+                with on_its_own():
+                    _save(fit, folder, overwrite)
+                checkpoints.discard()
+        except BaseException:
+            checkpoints.flush()
+            raise
+        return fit

@@ -1,0 +1,224 @@
+"""Batches: their jobs, their failures, and running them again."""
+
+import shutil
+import subprocess
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from ratings_oracle import questionnaire
+from support import CONFIGS, SMALL, assert_same_moments, finish, moments, race_trials, run, start, wait_for
+
+import lnr_jax
+from lnr_jax.errors import DeviceMemoryError
+from lnr_jax.inference.cohort import Cohort, current_cohort, run_together
+from lnr_jax.run.batch import local, worker
+from lnr_jax.run.batch.jobs import BatchFile
+
+GRM = "data: {scale: [1, 5]}\nmodel: {family: thresholds, variant: grm}\nreport: false\n"
+SITES = ["=A1", "a/b", "007"]
+
+
+def answers(seed, people=100):
+    return questionnaire(np.random.default_rng(seed), people, [[-1.6, -0.4, 0.4, 1.5]] * 5)
+
+
+def jobs_of(folder, text):
+    (file := folder / "batch.yaml").write_text(text)
+    return BatchFile(file).jobs(folder / "out")
+
+
+def stamps(out):
+    return {file.parent.name: file.stat().st_mtime_ns for file in out.glob("*/run.json")}
+
+
+def kill_a_worker(launcher, out):
+    """Once one has begun a fit."""
+
+    def at_work():
+        workers = psutil.Process(launcher.pid).children(recursive=True)
+        return next((x for x in workers if any(f"{out}/logs" in file.path for file in x.open_files())), None)
+
+    wait_for(at_work).kill()
+
+
+def test_a_batch_survives_a_bad_file_and_a_killed_worker_and_then_does_only_what_changed(tmp_path):
+    (tmp_path / "grm.yaml").write_text(GRM)
+    (table := answers(0, 300).assign(site=SITES * 100)).to_csv(tmp_path / "all.csv", index=False)
+    answers(1).to_csv(tmp_path / "wave-1.csv", index=False)
+    answers(2).replace(5, 9).to_csv(tmp_path / "wave-2.csv", index=False)
+    (file := tmp_path / "batch.yaml").write_text(
+        "workers: 1\njobs:\n- {config: grm.yaml, data: all.csv, split_by: site}\n"
+        "- {config: grm.yaml, data: wave-*.csv, grid: {inference.points: [7]}}\n"
+    )
+    kill_a_worker(launcher := start("batch", file), out := tmp_path / "batch-fits")
+    status, output = finish(launcher)
+    assert (status, "A worker died" in output, "Traceback" in output) == (2, True, False), output
+    assert "5 jobs: 4 converged, 1 failed" in output
+    jobs, results = (pd.read_csv(out / name, dtype=str, index_col=0) for name in ("jobs.csv", "results.csv"))
+    assert list(jobs["data.only.site"][:3]) == ["'=A1", "a/b", "007"]
+    assert "wave-2.csv, line" in jobs.problem.iloc[-1] and set(results.index) == set(jobs.index[:-1])
+
+    model, part = lnr_jax.Thresholds(variant="grm"), table[table.site == "007"].drop(columns="site")
+    alone = lnr_jax.fit(model, part, data={"scale": [1, 5]}, progress=False).summary()
+    rows = results.loc[jobs.index[2]].set_index("parameter")
+    np.testing.assert_allclose(rows.loc[alone.index, list(alone)].astype(float), alone, 1e-6, 1e-9)
+    assert lnr_jax.load(out / jobs.index[2]).with_predictive(2).posterior["observed_data"]
+
+    before = stamps(out)
+    table.drop(index=298).to_csv(tmp_path / "all.csv", index=False)
+    answers(2).to_csv(tmp_path / "wave-2.csv", index=False)
+    assert lnr_jax.batch(file, progress=False).count("converged") == 5
+    assert {name for name, time in stamps(out).items() if before.get(name) != time} == set(jobs.index[[1, 4]])
+    before = stamps(out)
+    assert (run("batch", file).exit_code, stamps(out)) == (0, before)
+
+
+def test_a_dry_run_names_every_mistake_and_writes_nothing(study):
+    (study / "typo.yaml").write_text(SMALL.replace("match", "mtach"))
+    (file := study / "batch.yaml").write_text(
+        "workers: 1\njobs:\n- config: [small.yaml, typo.yaml, absent.yaml]\n"
+        "- {config: small.yaml, data: [none-*.csv], grid: {inference.chains: [4, none]}}\n"
+        "- {config: small.yaml, split_by: conditon}\n"
+        "- {config: small.yaml, set: {inference: {devices: 3}}}\n"
+    )
+    result = run("batch", file, "--dry-run")
+    expected = "typo.yaml, line 2", "absent.yaml", "no file matches", "batch.yaml: inference.chains", "'condition'?"
+    assert [
+        part for part in (*expected, "JAX finds 1", "7 jobs: 6 failed, 1 waiting") if part not in result.output
+    ] == []
+    assert result.exit_code == 2 and not (study / "batch-fits").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (SMALL, "not a batch file"),
+        (
+            "jobs:\n- config: small.yaml\n  splitby: x\n",
+            "line 3: jobs.0.splitby: unknown option. Did you mean 'split_by'?",
+        ),
+        ("jobs: [{config: small.yaml, grid: {inference.seed: []}}]", "at least 1 item"),
+        ('jobs: [{config: small.yaml}]\nslurm: {sbatch: {qos: "a\\nrm x"}}', "slurm.sbatch.qos"),
+        (f"jobs: [{{config: small.yaml, grid: {{a: &x {list(range(99))}, b: *x, c: *x}}}}]", "limit of 100,000 jobs"),
+    ],
+)
+def test_a_mistake_in_the_batch_file_stops_it(study, text, expected):
+    (file := study / "batch.yaml").write_text(text)
+    result = run("batch", file)
+    assert result.exit_code == 2 and expected in result.output
+
+
+def test_a_batch_leaves_the_users_own_tables_alone(study):
+    (study / "batch.yaml").write_text("jobs: [{config: small.yaml}]")
+    (study / "results.csv").write_text("mine")
+    assert run("batch", study / "batch.yaml", "--out", study).exit_code == 2
+    assert (study / "results.csv").read_text() == "mine"
+
+
+def test_jobs_keep_their_names_as_a_batch_grows_and_no_two_share_one(study):
+    few = jobs_of(study, "jobs: [{config: small.yaml, grid: {model.mu: [match]}, split_by: condition}]")
+    many = jobs_of(study, "jobs: [{config: small.yaml, grid: {model.mu: [a+b, match, a*b, A+B]}, split_by: condition}]")
+    assert len({job.name.casefold() for job in many}) == 8
+    assert {(job.name, job.inputs) for job in few} < {(job.name, job.inputs) for job in many}
+
+
+def test_rows_with_no_label_to_split_by_are_refused_unless_they_are_excluded(study):
+    trials = pd.read_csv(file := study / "trials.csv", keep_default_na=False)
+    trials.assign(condition=trials.condition.mask(trials.index == 5)).to_csv(file, index=False)
+    (job,) = jobs_of(study, "jobs: [{config: small.yaml, split_by: condition}]")
+    assert "line 7" in job.problem and "is blank" in job.problem
+    text = "jobs: [{config: small.yaml, split_by: [condition, stimulus], set: {data.exclude: missing(condition)}}]"
+    assert [job.problem for job in jobs_of(study, text)] == [""] * 4
+
+
+def test_each_gpu_gets_its_own_worker():
+    assert local.environments(["2", "5"], None) == [{"CUDA_VISIBLE_DEVICES": "2"}, {"CUDA_VISIBLE_DEVICES": "5"}]
+    assert all(x["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" for x in local.environments(["0"], 2))
+
+
+def test_fits_that_are_vmapped_together_each_get_their_own_result(monkeypatch):
+    model, widths, meet = lnr_jax.Race(mu="match + (1 | person)", contaminants=False), [], Cohort.meet
+    trials = race_trials(np.random.default_rng(0), people=4, each=100)
+    grm, scale = lnr_jax.Thresholds(variant="grm"), {"scale": [1, 5]}
+    fits = [
+        *(partial(lnr_jax.fit, model, trials.assign(rt=trials.rt * factor), progress=False) for factor in (1, 1.5)),
+        *(partial(lnr_jax.fit, grm, answers(seed), data=scale, progress=False) for seed in (1, 2)),
+    ]
+
+    def counted(self, key, run_all, item):
+        return meet(self, key, lambda items: widths.append((type(item), len(items))) or run_all(items), item)
+
+    monkeypatch.setattr(Cohort, "meet", counted)
+    for fit, together in zip(fits, run_together(fits), strict=True):
+        alone = fit()
+        assert together.converged
+        if alone.run["method"] == "mml":  # whose searches end within 0.05 standard errors of the maximum
+            assert (
+                (alone.summary().estimate - together.summary().estimate).abs() <= 0.05 * alone.summary().sd + 1e-9
+            ).all()
+        else:
+            each = (map(moments, x.posterior["posterior"].values()) for x in (alone, together))
+            assert_same_moments(*(pd.concat(x, ignore_index=True) for x in each))
+    assert len({kind for kind, width in widths if width == 2}) == 2
+
+
+def test_a_group_that_runs_out_of_memory_goes_in_halves(study, monkeypatch):
+    sizes = []
+
+    def fit(job, device):
+        sizes.append(size := current_cohort().size if current_cohort() else 1)
+        return DeviceMemoryError("full") if size > 2 or job is jobs[0] else None
+
+    jobs = jobs_of(study, "jobs: [{config: small.yaml, grid: {inference.seed: [1, 2, 3, 4]}}]")
+    monkeypatch.setattr(worker, "_fit", fit)
+    assert [reply.problem for reply in worker.fit(jobs, device="auto")] == ["full", "", "", ""]
+    assert sorted(sizes) == [1, 2, 2, 2, 2, 4, 4, 4, 4]
+
+
+def kill_a_task(launcher, out):
+    def at_work():
+        tasks = (x for x in psutil.process_iter(["cmdline"]) if str(out / "slurm") in (x.info["cmdline"] or []))
+        return next((x for x in tasks if any(f"{out}/logs" in file.path for file in x.open_files())), None)
+
+    wait_for(at_work).kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["local", "slurm"])
+def test_fifty_fits_with_a_bad_file_and_a_killed_worker(tmp_path, where):
+    if where == "slurm" and not (
+        shutil.which("sinfo") and subprocess.run("sinfo", capture_output=True).returncode == 0
+    ):
+        pytest.skip("run it under tests/with_slurm.sh")
+    rng = np.random.default_rng(0)
+    design = race_trials(rng, people=4, each=100)
+    for i in range(17):
+        design.assign(rt=(design.rt * rng.lognormal(0, 0.1, len(design))).round(4)).to_csv(tmp_path / f"race-{i}.csv")
+        answers(i, 200).to_csv(tmp_path / f"answers-{i}.csv", index=False)
+    for i in range(16):
+        ratings = np.digitize(rng.normal(0, 1.2, 24) + rng.normal(0, 0.9, (12, 24)), [-1, 0, 1]) + 1
+        pd.DataFrame(ratings).add_prefix("q").to_csv(tmp_path / f"panel-{i}.csv", index=False)
+    (tmp_path / "race-3.csv").write_text("person,stimulus,response,rt\n1,left,left,fast\n")
+    (tmp_path / "small.yaml").write_text(SMALL)
+    (file := tmp_path / "batch.yaml").write_text(
+        "set: {report: false}\nslurm: {cpus: 1, memory_gb: 2, tasks: 4}\njobs:\n"
+        "- {config: small.yaml, data: race-*.csv}\n"
+        f"- {{config: {CONFIGS / 'stm.yaml'}, data: answers-*.csv}}\n"
+        f"- {{config: {CONFIGS / 'ltrm.yaml'}, data: panel-*.csv,"
+        "  set: {data.scale: [1, 4], model.difficulty: fixed}}\n"
+    )
+    command, out = ("batch", file, *["--local"] * (where == "local")), tmp_path / "batch-fits"
+    (kill_a_worker if where == "local" else kill_a_task)(launcher := start(*command), out)
+    status, output = finish(launcher)
+    print(output)
+    jobs, before = pd.read_csv(out / "jobs.csv", index_col=0), stamps(out)
+    assert (status, len(jobs), len(before)) == (2, 50, 49)
+    assert output.count("A worker died" if where == "local" else "Submitted") == (1 if where == "local" else 2)
+    assert list(jobs.data[jobs.status == "failed"]) == ["race-3.csv"] and "'fast'" in output
+    assert all(len(lnr_jax.load(out / name).summary()) for name in before)
+    assert pd.read_csv(out / "results.csv").job.nunique() == 49
+    status, output = finish(start(*command))
+    assert (status, stamps(out), "To fit: 0" in output) == (2, before, True)
