@@ -13,7 +13,8 @@ RUN case "$DEVICE" in cuda) package='.[cuda]' ;; cpu) package=. ;; *) echo 'DEVI
 
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/lnr-jax /opt/lnr-jax
-RUN useradd --uid 1000 --create-home researcher && install --directory --owner researcher /study
+RUN useradd --uid 1000 --create-home researcher && install --directory --owner researcher /study \
+    && install --directory --mode 1777 /tmp/cache
 # The caches are where any --user can write.
 ENV PATH=/opt/lnr-jax/bin:$PATH XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/cache/matplotlib
 USER 1000

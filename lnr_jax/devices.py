@@ -8,8 +8,13 @@ import jax
 from lnr_jax.errors import DeviceMemoryError, InputError
 
 
+def chosen_device() -> jax.Device | str | None:
+    """This thread's setting, which a new thread does not inherit."""
+    return jax.default_device.value
+
+
 def current_device() -> jax.Device:
-    chosen = jax.config.jax_default_device  # a device, a platform's name, or None
+    chosen = chosen_device()
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
@@ -22,9 +27,9 @@ def _find(kind: str) -> jax.Device | None:
     try:
         first = jax.local_devices(backend=None if kind == "auto" else kind)[0]
     except (RuntimeError, AssertionError):  # the second if JAX_PLATFORMS names only what is absent
-        if kind == "auto" or jax.config.jax_platforms:
+        if (platforms := jax.config.values["jax_platforms"]) or kind == "auto":
             raise InputError(
-                f"JAX_PLATFORMS is {jax.config.jax_platforms!r}, and JAX finds no {kind.replace('auto', 'such device')}"
+                f"JAX_PLATFORMS is {platforms!r}, and JAX finds no {kind.replace('auto', 'such device')}"
                 " here. Unset it, or for a GPU install the cuda extra and check nvidia-smi."
             ) from None
         raise InputError(
@@ -39,7 +44,7 @@ def _find(kind: str) -> jax.Device | None:
 def use_device(kind: str) -> Iterator[None]:
     """For this thread. `kind` is `inference.device`."""
     try:
-        with jax.default_device(_find(kind) or jax.config.jax_default_device):
+        with jax.default_device(_find(kind) or chosen_device()):
             yield
     except (MemoryError, RuntimeError, ValueError) as error:
         if isinstance(error, InputError) or not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):

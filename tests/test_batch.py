@@ -68,10 +68,10 @@ def test_a_batch_survives_a_bad_file_and_a_killed_worker_and_then_does_only_what
     assert lnr_jax.load(out / jobs.index[2]).with_predictive(2).posterior["observed_data"]
 
     before = stamps(out)
-    table.drop(index=298).to_csv(tmp_path / "all.csv", index=False)
+    table[:-1].to_csv(tmp_path / "all.csv", index=False)
     answers(2).to_csv(tmp_path / "wave-2.csv", index=False)
     assert lnr_jax.batch(file, progress=False).count("converged") == 5
-    assert {name for name, time in stamps(out).items() if before.get(name) != time} == set(jobs.index[[1, 4]])
+    assert {name for name, time in stamps(out).items() if before.get(name) != time} == set(jobs.index[[2, 4]])
     before = stamps(out)
     assert (run("batch", file).exit_code, stamps(out)) == (0, before)
 
@@ -97,6 +97,11 @@ def test_a_dry_run_names_every_mistake_and_writes_nothing(study):
     [
         (SMALL, "not a batch file"),
         (
+            "jobs: [{config: small.yaml, grid: {method: [hmc]}}]",
+            "jobs.0.grid.method: an option begins with its section",
+        ),
+        ("jobs: [{config: small.yaml, grid: {report: [true]}}]", "--set report would undo"),
+        (
             "jobs:\n- config: small.yaml\n  splitby: x\n",
             "line 3: jobs.0.splitby: unknown option. Did you mean 'split_by'?",
         ),
@@ -107,7 +112,7 @@ def test_a_dry_run_names_every_mistake_and_writes_nothing(study):
 )
 def test_a_mistake_in_the_batch_file_stops_it(study, text, expected):
     (file := study / "batch.yaml").write_text(text)
-    result = run("batch", file)
+    result = run("batch", file, "--set", "report=false")
     assert result.exit_code == 2 and expected in result.output
 
 
@@ -123,6 +128,25 @@ def test_jobs_keep_their_names_as_a_batch_grows_and_no_two_share_one(study):
     many = jobs_of(study, "jobs: [{config: small.yaml, grid: {model.mu: [a+b, match, a*b, A+B]}, split_by: condition}]")
     assert len({job.name.casefold() for job in many}) == 8
     assert {(job.name, job.inputs) for job in few} < {(job.name, job.inputs) for job in many}
+
+
+def test_a_split_changes_with_its_own_rows_and_their_levels_only(study):
+    def inputs(table, order):
+        table.assign(condition=pd.Categorical(table.condition, order)).to_parquet(study / "all.parquet")
+        return {
+            job.inputs for job in jobs_of(study, "jobs: [{config: small.yaml, data: all.parquet, split_by: person}]")
+        }
+
+    trials = race_trials(np.random.default_rng(0), people=3, each=10)
+    assert inputs(trials[10:], ["easy", "hard"]) < inputs(trials, ["easy", "hard"])
+    assert not inputs(trials, ["hard", "easy"]) & inputs(trials, ["easy", "hard"])
+
+
+def test_data_that_change_while_a_job_waits_are_not_fitted_under_the_old_name(study):
+    (job,) = jobs_of(study, "jobs: [{config: small.yaml}]")
+    (study / "out/logs").mkdir(parents=True)
+    race_trials(np.random.default_rng(1), people=4, each=100).to_csv(study / "trials.csv")
+    assert "changed since" in worker.fit([job], device="auto")[0].problem
 
 
 def test_rows_with_no_label_to_split_by_are_refused_unless_they_are_excluded(study):

@@ -38,7 +38,12 @@ def problem(name):
         "mml": (Thresholds(), answers, {"scale": [1, 5]}, {}),
         "numpyro": (PLAIN, trials, {}, {"method": "numpyro", "warmup": 300, "draws": 400}),
         "latents": (Race(ar1=True), trials, {"order": "trial"}, {"method": "gibbs", "draws": 200}),
-        "candidates": (Consensus(cultures=[1, 2]), answers[:12].T.iloc[:, :12], {"scale": [1, 5]}, {"max_draws": 200}),
+        "candidates": (
+            Consensus(cultures=[1, 2], difficulty="fixed"),
+            answers[:12].T.iloc[:, :12],
+            {"scale": [1, 5]},
+            {"max_draws": 200},
+        ),
     }[name]
 
 
@@ -54,7 +59,10 @@ def assert_same_fit(first, second):
     [
         ("race", 4),
         ("mml", 1),
-        *(pytest.param(x, 9, marks=pytest.mark.slow) for x in ("numpyro", "latents", "candidates")),
+        *(
+            pytest.param(x, 15 if x == "candidates" else 4, marks=pytest.mark.slow)
+            for x in ("numpyro", "latents", "candidates")
+        ),
     ],
 )
 def test_a_fit_that_is_interrupted_again_and_again_ends_as_an_undisturbed_one(

@@ -141,7 +141,8 @@ def exclude(table: Table, options: Data) -> None:
         with blame("data", "only", column):
             if not (kept := table.positions(column, [label(wanted)], label) == 0).any():
                 raise InputError(f"no row has {wanted!r}. {nearest(wanted, table.texts(column)[1])}")
-            table.leave_out(~kept, f"{column} is not {wanted}")
+            table.leave_out(~kept, reason := f"{column} is not {wanted}")
+            table.others.add(reason)
     for position, condition in enumerate(options.exclude):
         with blame("data", "exclude", position):
             table.leave_out(holds(parse(condition), table), condition)

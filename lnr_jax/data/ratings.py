@@ -192,12 +192,12 @@ def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covari
 
 
 def by_source_row(table: Table, ratings: Ratings, by_person: pd.DataFrame) -> pd.DataFrame:
-    """Results with a row for each row of a wide table, blank where that was left out."""
+    """Results with a row for each row of a wide table, blank where that was left out, except by `data.only`."""
     by_person = by_person.assign(constant=ratings.constant.astype(int))
     if ratings.long:
         return by_person.set_axis(pd.Index(ratings.people, name="person"))
     people = [pd.Series(ratings.people, table.frame.index)]
-    for rows in table.dropped.values():
+    for rows in (rows for reason, rows in table.dropped.items() if reason not in table.others):
         named = rows.get(ratings.person_column)
         people.append(rows.index.to_series() if named is None else named.astype(object).fillna("").map(label))
     labels = pd.concat(people).sort_index()

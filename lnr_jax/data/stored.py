@@ -45,7 +45,7 @@ def store_table(table: Table) -> xr.Dataset:
     for name, inputs in reversed(table.inputs.items()):  # so that a prediction can set what a column derives from
         uses = inputs | uses if name in uses else uses
     table = replace(table, letter_case=table.letter_case or "matters", remarks=[], uses={})
-    columns, numbers, codes = dict[str, dict[str, Any]](), [], []
+    columns, numbers, codes = dict[str, dict[str, Any]](), list[np.ndarray](), list[np.ndarray]()
     for header in dict.fromkeys(filter(None, table.frame.columns)):
         columns[header] = {}
         if (use := uses.get(header)) == "numbers":

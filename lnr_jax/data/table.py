@@ -74,6 +74,7 @@ class Table:
     parent: "Table | None" = None  # a fit's table, whose levels these new rows take
     remarks: list[str] = field(default_factory=list)  # on how it was read
     dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
+    others: set[str] = field(default_factory=set)  # the reasons that mark rows as belonging to another fit
     moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
     fitted_moments: dict[str, list[float]] = field(default_factory=dict)  # an earlier fit's, which new rows must use
 

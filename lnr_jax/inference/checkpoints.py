@@ -50,11 +50,10 @@ class Checkpoints:
     def begin(self) -> Any:
         """Start the next run of an engine. Returns its saved state, if there is one."""
         from lnr_jax.inference.archive import read_archive
-        from lnr_jax.inference.mesh import from_first_process
 
         self.flush()
         self._runs += 1
-        if self._folder is None or not (content := from_first_process(self._read) if self._shared else self._read()):
+        if self._folder is None or not (content := self._for_all(self._read)):
             return None
         try:
             seconds, state = read_archive(content)
@@ -67,6 +66,11 @@ class Checkpoints:
         for phase, spent in seconds.items():
             self._progress.seconds[phase] = max(spent, self._progress.seconds[phase])
         return state
+
+    def _for_all(self, read: Callable[[], bytes]) -> bytes:
+        from lnr_jax.inference.mesh import from_first_process
+
+        return from_first_process(read) if self._shared else read()
 
     def _read(self) -> bytes:
         return self._path.read_bytes() if self._path.exists() else b""
@@ -108,7 +112,9 @@ class Checkpoints:
 
     def require_space(self, needed: float) -> None:
         """`needed` is in bytes."""
-        if self._active and self._folder and needed > (free := shutil.disk_usage(self._folder).free):
+        if (folder := self._folder) is None:
+            return
+        if needed > (free := int(self._for_all(lambda: b"%d" % shutil.disk_usage(folder).free))):
             raise InputError(
                 f"the draws need at least {math.ceil(needed / 1e6):,} MB, and the disk of {self._folder} has "
                 f"{free // 10**6:,} MB free. Make room, or choose another folder."

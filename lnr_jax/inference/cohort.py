@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from lnr_jax.devices import chosen_device
 from lnr_jax.inference.runtime import full_precision, one_blas_thread
 
 _COHORT: ContextVar["Cohort | None"] = ContextVar("cohort", default=None)
@@ -84,7 +85,7 @@ def run_together(fits: Sequence[Callable[[], Any]]) -> list[Any]:
     """Their results, in order."""
     if len(fits) == 1:
         return [fits[0]()]
-    cohort, device = Cohort(len(fits)), jax.config.jax_default_device
+    cohort, device = Cohort(len(fits)), chosen_device()
 
     def member(fit: Callable[[], Any]) -> Any:
         _COHORT.set(cohort)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lnr_jax.errors import InputError
+from lnr_jax.inference.cohort import current_cohort
 from lnr_jax.inference.mesh import make_mesh
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -29,6 +30,8 @@ def choose_method(model: Model, options: Inference) -> str:
 
 def run_engine(model: Model, options: Inference, progress: Progress) -> Outcome:
     method = choose_method(model, options)
+    if (cohort := current_cohort()) and (method in ("numpyro", "variational") or model.form() is None):
+        cohort.leave()  # it shares no kernel with the others
     require_room(sum(np.size(x) for x in model.start.values()), options, progress)  # a first count, before any tracing
     with start_runtime(options.chains, make_mesh(options, model.data)) as runtime:
         if runtime.mesh:

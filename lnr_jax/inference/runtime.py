@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from threadpoolctl import ThreadpoolController
 
-from lnr_jax.devices import on_cpu
+from lnr_jax.devices import chosen_device, on_cpu
 from lnr_jax.inference.mesh import Mesh
 from lnr_jax.inference.options import Inference
 from lnr_jax.machine import cores
@@ -37,7 +37,7 @@ class Runtime:
     """Threads for one fit. Compiled functions and NumPy release the interpreter's lock, so they run in parallel."""
 
     def __init__(self, chains: int, mesh: Mesh | None) -> None:
-        self.mesh, self.stopped, self._device = mesh, False, jax.config.jax_default_device
+        self.mesh, self.stopped, self._device = mesh, False, chosen_device()
         # All devices of a mesh must meet the same calls in the same order.
         self._workers, self._compilers = (ThreadPoolExecutor(1 if mesh else count) for count in (cores(), 3))
         self.options: dict[str, Any] = {}

@@ -84,7 +84,7 @@ def _draw_quantiles(ax: Axes, sets: Sets, size: float) -> None:
     ax.plot(share[order], mean[order], color=FAINT, lw=0.8, zorder=1)
     at, inks = (
         share[order].repeat(len(QUANTILES)),
-        [colour(i // len(sets.outcomes)) for i in order.repeat(len(QUANTILES))],
+        [colour(i // len(sets.outcomes)) for i in order.repeat(len(QUANTILES)).tolist()],
     )
     ax.vlines(at, lower[order].ravel(), upper[order].ravel(), inks, lw=0.8)
     ax.scatter(at, mean[order].ravel(), (size + 3) ** 2, inks or None, marker="_", linewidths=1)

@@ -121,7 +121,7 @@ def fit_into(
     with blame(*(("data", "file") if source is config.data.file else ())):
         inputs = inputs or fingerprint(config, "" if source is None else hash_source(source))
     with use_device(options.device), ExitStack() as held:
-        key = digest(inputs, versions(), current_device().platform)
+        key = digest(inputs, versions(), current_device().platform, options.devices == "all" and jax.device_count())
         if shared := options.devices == "all" and jax.process_count() > 1:
             _claim_for_all(held, folder, overwrite, key)
         else:

@@ -4,24 +4,27 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import pandas as pd
 
 from lnr_jax.data.expressions import exclude
-from lnr_jax.data.options import Data
 from lnr_jax.data.sources import hash_source, matching_files, open_table
-from lnr_jax.data.table import hash_frame
 from lnr_jax.errors import InputError
 from lnr_jax.results.folder import read_record
 from lnr_jax.run.batch.options import Batch, Entry
-from lnr_jax.run.config import ConfigFile, YamlFile, plain_validation
+from lnr_jax.run.config import Config, ConfigFile, YamlFile, plain_validation
 from lnr_jax.run.fingerprint import digest, fingerprint
 
 MAX_JOBS = 100_000
 _NAME_LENGTH = 80
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Job:
     labels: dict[str, str]  # what sets it apart, for the tables
     file: ConfigFile | None = None
     inputs: str = ""
+    data_hash: str = ""  # of the whole file, at the launch
     problem: str = ""  # that was found in writing it out
 
     @property
@@ -40,6 +44,11 @@ class Job:
         """Empty unless its folder holds a whole fit of these inputs."""
         record = read_record(self.folder)
         return record if self.inputs and record.get("inputs") == self.inputs else {}
+
+
+def equal_parts(items: list[Item], count: int) -> list[list[Item]]:
+    """As nearly as can be."""
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
 
 def _text(value: Any) -> str:
@@ -55,19 +64,22 @@ def _name(labels: dict[str, str], entry: Entry) -> str:
     return f"{readable[:_NAME_LENGTH]}_{identity[:8]}"
 
 
-def _splits(options: Data, columns: Sequence[str]) -> Iterator[tuple[dict[str, str], str]]:
+def _splits(config: Config, columns: Sequence[str]) -> Iterator[tuple[dict[str, str], str]]:
     """Each combination of labels that is left after the exclusions, with a hash of its rows."""
-    if options.file is None:
+    if (options := config.data).file is None:
         raise InputError("split_by needs a data file.")
-    table = open_table(options.file, options)
-    whole = replace(table, remarks=[])
+    whole = replace(table := open_table(options.file, options), remarks=[])
     exclude(table, options)
-    codes, labels = zip(*(table.labels(column) for column in columns), strict=True)
-    found = [whole.texts(column) for column in columns]
-    rows = whole.frame.groupby([texts[own] for own, texts in found], sort=False).indices
-    for combination in dict.fromkeys(zip(*(texts[own] for texts, own in zip(labels, codes, strict=True)), strict=True)):
-        part = whole.frame.iloc[rows[combination if columns[1:] else combination[0]]]
-        about = list(part.columns), hash_frame(part.reset_index(names=" row")), whole.marks, whole.value_labels
+    kept = zip(*(labels[codes] for codes, labels in map(table.labels, columns)), strict=True)
+    by_row = pd.DataFrame({i: labels[codes] for i, (codes, labels) in enumerate(map(whole.texts, columns))})
+    rows = {key: group.index for key, group in by_row.groupby(list(by_row))}
+    rows_name_people = config.model.family != "race" and not table.find(options.person or "person")
+    for combination in dict.fromkeys(kept):
+        if combination not in rows:  # the exclusions changed which spelling is the usual one
+            raise InputError(f"{table.source} spells {', '.join(combination)} in several ways. Make them agree.")
+        part = whole.frame.iloc[rows[combination]]
+        part = part.astype({table.find(column): str for column in columns})  # whose other levels do not matter
+        about = hash_source(part if rows_name_people else part.reset_index(drop=True)), whole.marks, whole.value_labels
         yield dict(zip(columns, combination, strict=True)), digest(*about)
 
 
@@ -82,6 +94,10 @@ class BatchFile(YamlFile):
             document["slurm"] = document["slurm"] or {}
         with self.locating_errors(), plain_validation():
             self.options = Batch.model_validate(document)
+        varied = [key for entry in self.options.jobs for key in (*entry.grid, *["data.file"] * bool(entry.data))]
+        for name, key in product((setting.partition("=")[0].strip() for setting in settings), varied):
+            if f"{key}.".startswith(f"{name}."):
+                raise InputError(f"--set {name} would undo the differences between the jobs of {path}.")
         self._settings, self._hash = settings, cache(hash_source)
 
     def _beside(self, name: str) -> Path:
@@ -109,16 +125,18 @@ class BatchFile(YamlFile):
             return Job(out / _name(own, entry), own, **fields)
 
         try:
-            options = (file := self._open(config, changes)).config.data
-            if not entry.split_by:
-                inputs = fingerprint(file.config, self._hash(options.file) if options.file else "")
-                return [job({}, file=file, inputs=inputs)]
-            jobs = []
+            whole = (file := self._open(config, changes)).config
+            data_hash = self._hash(whole.data.file) if whole.data.file else ""
             with file.locating_errors():
-                splits = list(_splits(options, entry.split_by))
+                splits = list(_splits(whole, entry.split_by)) if entry.split_by else [({}, data_hash)]
+            jobs = []
             for only, rows in splits:
-                file = self._open(config, changes | {"data.only": options.only | only})
-                jobs.append(job(only, file=file, inputs=fingerprint(file.config, rows)))
+                if only:
+                    file = copy(file)
+                    file.config = whole.model_copy(
+                        update={"data": whole.data.model_copy(update={"only": whole.data.only | only})}
+                    )
+                jobs.append(job(only, file=file, inputs=fingerprint(file.config, rows), data_hash=data_hash))
             return jobs
         except InputError as error:
             return [job({}, problem=str(error))]

@@ -12,7 +12,7 @@ from lnr_jax.inference.options import TOGETHER
 from lnr_jax.inference.progress import Progress
 from lnr_jax.results.folder import claimed
 from lnr_jax.run.batch import worker
-from lnr_jax.run.batch.jobs import BatchFile, Job
+from lnr_jax.run.batch.jobs import BatchFile, Job, equal_parts
 from lnr_jax.run.batch.local import CPU_ONLY, Workers, environments, visible_gpus
 from lnr_jax.run.batch.tables import JOBS, RESULTS, BatchResult, gather
 from lnr_jax.run.batch.worker import Reply
@@ -23,8 +23,11 @@ _MARK = ".lnr-jax-batch"  # says that a folder's tables are a batch's to replace
 
 def _in_groups(jobs: list[Job], most: int) -> list[list[Job]]:
     """Of equal size, as nearly as can be, since each size is compiled."""
-    count = -(-len(jobs) // most)
-    return [jobs[len(jobs) * i // count : len(jobs) * (i + 1) // count] for i in range(count)]
+    return equal_parts(jobs, -(-len(jobs) // most))
+
+
+def _wants_cpu(job: Job) -> bool:
+    return job.file is not None and job.file.config.inference.device == "cpu"
 
 
 def _check(
@@ -93,8 +96,12 @@ def batch(
         jobs = file.jobs(out)
         problems = {job.name: job.problem for job in jobs if job.problem}
         wanted = [job for job in jobs if not (job.problem or job.record())]
-        gpus = visible_gpus() if wanted and not slurm else []
-        pool = held.enter_context(Workers([CPU_ONLY] if slurm else environments(gpus, workers or options.workers)))
+        if wanted and not dry_run:
+            gather(jobs, problems, out).save()  # so that no stale row outlives a launch that is killed
+        all_cpu = all(map(_wants_cpu, wanted))
+        gpus = [] if slurm or all_cpu else visible_gpus()
+        each = [CPU_ONLY] if slurm else environments(gpus, workers or options.workers)
+        pool = held.enter_context(Workers([x | CPU_ONLY for x in each] if all_cpu else each))
         forms = _check(wanted, pool, problems, shown, here=not slurm) if wanted else []
         total, resuming = sum(map(len, forms)), sum(any(x.folder.glob(f"{PREFIX}*")) for form in forms for x in form)
         done = len(jobs) - total - len(problems)
@@ -107,8 +114,10 @@ def batch(
             shown.say(f"FAILED {name}: {problem}")
         if resuming:
             shown.say(f"Resuming {resuming:,} from checkpoints, unless their inputs have changed.")
-        most = options.together or (TOGETHER if gpus or (slurm and slurm.gpus) else 1)
-        groups = [group for form in forms for group in _in_groups(form, min(most, -(-total // len(pool))))]
+        groups = []
+        for form in forms:
+            on_gpu = (gpus or (slurm and slurm.gpus)) and not _wants_cpu(form[0])
+            groups += _in_groups(form, min(options.together or (TOGETHER if on_gpu else 1), -(-total // len(pool))))
         try:
             if cluster:
                 pool.close()

@@ -130,6 +130,8 @@ class Workers:
                 free, group, attempt = self._running.pop(future)
                 idle.append(free)
                 if not isinstance(future.exception(), BrokenProcessPool | KeyboardInterrupt):
+                    if any(reply.unexpected for reply in future.result()):
+                        free.close()
                     yield from zip(group, future.result(), strict=True)
                 elif attempt < ATTEMPTS:
                     say(f"A worker died. Trying again: {', '.join(job.name for job in group)}")

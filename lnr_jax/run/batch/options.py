@@ -5,7 +5,10 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, StringConstraints, field_validator
 
 from lnr_jax.data.options import Texts
+from lnr_jax.errors import InputError
 from lnr_jax.options import Options, Text
+
+_SECTIONS = "data", "model", "inference"
 
 Line = Annotated[Text, StringConstraints(pattern=r"^[^\r\n]*$")]  # a second line would run in the job's script
 Flag = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_-]*$")]
@@ -19,9 +22,9 @@ class _Changes(Options):
     @classmethod
     def _open_sections(cls, given: dict[str, Any]) -> dict[str, Any]:
         """`{inference: {chains: 8}}` changes one option too, and does not empty the section."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in given.items():
-            is_section = key in ("data", "model", "inference") and isinstance(value, dict)
+            is_section = key in _SECTIONS and isinstance(value, dict)
             flat |= {f"{key}.{name}": x for name, x in value.items()} if is_section else {key: value}
         return flat
 
@@ -37,6 +40,14 @@ class Entry(_Changes):
     """Options with the values to try, as `{model.cultures: [1, 2, 3]}`."""
     split_by: Texts = []
     """Columns, each of whose combinations of values is fitted by itself."""
+
+    @field_validator("grid")
+    @classmethod
+    def _refuse_bare_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for key in given:
+            if key.partition(".")[0] not in (*_SECTIONS, "report"):
+                raise InputError("an option begins with its section, as in inference.method.", (key,))
+        return given
 
 
 class Slurm(Options):

@@ -4,7 +4,9 @@ import getpass
 import shutil
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import submitit
 
 from lnr_jax.errors import InputError
 from lnr_jax.run.batch import worker
-from lnr_jax.run.batch.jobs import Job
+from lnr_jax.run.batch.jobs import Job, equal_parts
 from lnr_jax.run.batch.local import ATTEMPTS, DIED
 from lnr_jax.run.batch.options import Slurm
 from lnr_jax.run.batch.worker import Reply
@@ -30,6 +32,10 @@ class _Task(submitit.helpers.Checkpointable):
     def __call__(self, groups: list[list[Job]], device: str) -> list[Reply]:
         set_up_process()
         return [reply for group in groups for reply in worker.fit(group, device=device)]
+
+
+def _logged(job: Job) -> int:
+    return log.stat().st_size if (log := worker.log_of(job)).exists() else 0
 
 
 class Cluster:
@@ -72,23 +78,25 @@ class Cluster:
             raise InputError(f"SLURM refused the jobs: {str(error).strip()}") from None
 
     def run(self, groups: list[list[Job]]) -> Iterator[tuple[Job, Reply]]:
-        """As they finish. What a dead task left undone is submitted again, in the end a job to a task."""
-        for attempt in range(ATTEMPTS):
-            if not groups:
-                return
-            count = min(len(groups), self._options.tasks if not attempt else 1000)
-            tasks = [groups[len(groups) * i // count : len(groups) * (i + 1) // count] for i in range(count)]
-            submitted, left = self._submit(tasks), {job.name: job for group in groups for job in group}
+        """As they finish. What a dead task left undone is submitted again."""
+        deaths = Counter[str]()
+        while groups:
+            tasks = equal_parts(groups, min(len(groups), self._options.tasks))
+            left = {job.name: job for group in groups for job in group}
+            logged, submitted = {name: _logged(job) for name, job in left.items()}, self._submit(tasks)
             self._say(
-                f"Submitted {count} task{'s' * (count > 1)}, with logs in {self._folder}. They go on if this command "
-                f"ends. To end them: scancel --name {self.name}"
+                f"Submitted {len(tasks)} task{'s' * (len(tasks) > 1)}, with logs in {self._folder}. To end them, end "
+                f"this command and then run: scancel --name {self.name}"
             )
-            for _ in self._looks():
+            for _ in chain(self._looks(), [None]):
                 yield from ((left.pop(name), Reply()) for name, job in list(left.items()) if job.record())
-            for task, own in zip(submitted, tasks, strict=True):
+            for task, own in zip(submitted, ([*chain(*own)] for own in tasks), strict=True):
                 if task.paths.result_pickle.exists() and task.exception() is None:
-                    replies = zip((job for group in own for job in group), task.result(), strict=True)
+                    replies = zip(own, task.result(), strict=True)
                     yield from ((left.pop(job.name), reply) for job, reply in replies if job.name in left)
-            yield from ((left.pop(name), Reply()) for name, job in list(left.items()) if job.record())
-            groups = [[job] for job in left.values()]
-        yield from ((job, Reply(f"{DIED} See the logs in {self._folder}.")) for (job,) in groups)
+                else:  # the blame goes to the jobs that it had begun
+                    undone = [job.name for job in own if job.name in left]
+                    deaths.update([name for name in undone if _logged(left[name]) > logged[name]] or undone)
+            lost = Reply(f"{DIED} See the logs in {self._folder}.")
+            yield from ((left.pop(name), lost) for name in list(left) if deaths[name] >= ATTEMPTS)
+            groups = [[job] for job in sorted(left.values(), key=lambda job: deaths[job.name])]

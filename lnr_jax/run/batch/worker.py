@@ -1,5 +1,6 @@
 """What a worker does with its jobs, on this machine or in a cluster's task. Only workers start JAX."""
 
+import gc
 import time
 import traceback
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from lnr_jax.data.sources import hash_source
 from lnr_jax.errors import DeviceMemoryError, InputError
 from lnr_jax.run.batch.jobs import Job
 from lnr_jax.run.fingerprint import digest
@@ -16,24 +18,28 @@ from lnr_jax.run.fingerprint import digest
 class Reply(NamedTuple):
     problem: str = ""
     form: str = ""  # from a check: equal for jobs that share their compiled code
+    unexpected: bool = False  # such as a fault of the device, which may outlast the job
 
 
 def log_of(job: Job) -> Path:
     return job.folder.parent / "logs" / f"{job.name}.txt"
 
 
-def _problem(job: Job, error: Exception) -> str:
+def _failure(job: Job, error: Exception) -> Reply:
     if isinstance(error, InputError | OSError):
-        return str(error)
+        return Reply(str(error))
     with suppress(OSError), log_of(job).open("a", encoding="utf-8") as log:
         traceback.print_exception(error, file=log)
-    return f"{type(error).__name__}: {str(error)[:300]}"
+    return Reply(f"{type(error).__name__}: {str(error)[:300]}", unexpected=True)
 
 
 def count_gpus() -> int:
     import jax
 
-    return sum(device.platform == "gpu" for device in jax.local_devices())
+    from lnr_jax.devices import use_device
+
+    with use_device("auto"):
+        return sum(device.platform == "gpu" for device in jax.local_devices())
 
 
 def check(jobs: Sequence[Job], *, here: bool) -> list[Reply]:
@@ -47,12 +53,12 @@ def check(jobs: Sequence[Job], *, here: bool) -> list[Reply]:
         try:
             with job.file.locating_errors():
                 form = check_config(job.file.config, here=here)
-            shares = form is not None and options.devices == 1
+            shares = form is not None and options.devices == 1 and options.method not in ("numpyro", "variational")
             replies.append(
                 Reply(form=digest(form, options.method, options.chains, options.device) if shares else job.name)
             )
         except Exception as error:
-            replies.append(Reply(_problem(job, error)))
+            replies.append(_failure(job, error))
     return replies
 
 
@@ -63,6 +69,8 @@ def _fit(job: Job, device: str) -> Exception | None:
 
     assert job.file is not None
     try:
+        if (source := job.file.config.data.file) and hash_source(source) != job.data_hash:
+            raise InputError(f"{source} has changed since the batch was launched. Run the batch again.")
         with log_of(job).open("a", encoding="utf-8") as log, job.file.locating_errors(), use_device(device):
             (progress := Progress(show=True, log=log)).say(f"Started at {time.strftime('%Y-%m-%d %H:%M:%S')}")
             progress.say(
@@ -74,14 +82,20 @@ def _fit(job: Job, device: str) -> Exception | None:
 
 
 def fit(jobs: Sequence[Job], *, device: str) -> list[Reply]:
-    """Jobs of one form, vmapped together. If they run out of memory, they go in halves."""
+    """Jobs of one form, vmapped together. If they run out of memory, or fail for no stated cause, they go in halves."""
     from lnr_jax.inference.cohort import run_together
 
     wanted = [job for job in jobs if not job.record()]
     errors = run_together([partial(_fit, job, device) for job in wanted]) if wanted else []
-    replies = {job.name: Reply(_problem(job, error)) for job, error in zip(wanted, errors, strict=True) if error}
-    crowded = [job for job, error in zip(wanted, errors, strict=True) if isinstance(error, DeviceMemoryError)]
-    if len(wanted) > 1:
+    replies = {job.name: _failure(job, error) for job, error in zip(wanted, errors, strict=True) if error}
+    crowded = [
+        job
+        for job, error in zip(wanted, errors, strict=True)
+        if error and (isinstance(error, DeviceMemoryError) or replies[job.name].unexpected)
+    ]
+    if crowded and len(wanted) > 1:
+        del errors  # whose tracebacks hold the members' arrays
+        gc.collect()
         for half in (crowded[::2], crowded[1::2]):
             replies |= dict(zip((job.name for job in half), fit(half, device=device), strict=True))
     return [replies.get(job.name, Reply()) for job in jobs]
