@@ -5,9 +5,6 @@ python benchmarks/batches.py [WORKLOAD ...] [--separate N] [--together N]
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import CONFIGS, command
 from workloads import WORKLOADS
 
 from lnr_jax.machine import cores
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 FITS = 200
 
 
@@ -36,11 +33,8 @@ SMALL = {
 }
 
 
-def command(cache: Path, *arguments: object) -> None:
-    words = [Path(sys.executable).with_name("lnr-jax"), *map(str, arguments), "--set=report=false"]
-    done = subprocess.run(words, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, capture_output=True)
-    if done.returncode not in (0, 3):
-        raise SystemExit(f"{words} failed:\n{done.stdout.decode()[-1000:]}{done.stderr.decode()[-1000:]}")
+def run(cache: Path, *arguments: object) -> None:
+    command(*arguments, "--set=report=false", cache=cache, allowed=(0, 3))
 
 
 def measure(name: str, folder: Path, fits: int, separate: int, together: int | None) -> None:
@@ -51,11 +45,11 @@ def measure(name: str, folder: Path, fits: int, separate: int, together: int | N
     batch = {"jobs": [{"config": str(config), "data": "*.csv"}], "together": together}
     (folder / "batch.yaml").write_text(json.dumps(batch))
     began = time.perf_counter()
-    command(cache, "batch", folder / "batch.yaml", "--out", folder / "batch")
+    run(cache, "batch", folder / "batch.yaml", "--out", folder / "batch")
     batched, jobs = time.perf_counter() - began, pd.read_csv(folder / "batch/jobs.csv", index_col="data")
 
     def call(i: int) -> None:
-        command(cache, "fit", config, "--data", folder / f"{i}.csv", "--out", out := folder / f"fit-{i}", "--overwrite")
+        run(cache, "fit", config, "--data", folder / f"{i}.csv", "--out", out := folder / f"fit-{i}", "--overwrite")
         ours, alone = (pd.read_csv(x / "summary.csv") for x in (folder / "batch" / jobs.job[f"{i}.csv"], out))
         if ((ours.estimate - alone.estimate).abs() > 0.3 * alone.sd + 1e-9).any():
             raise SystemExit(f"the batch and the call disagree on {i}.csv")

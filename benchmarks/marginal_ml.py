@@ -9,16 +9,18 @@ import argparse
 import json
 import statistics
 import subprocess
-import sys
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from time_to_answer import HERE, run_cold
+from common import CONFIGS, HERE, fit, shown
+from workloads import write
 
 import lnr_jax
 
 REPEATS = 3
+_MOST_DIFFERENCE = 0.5  # between log-likelihoods, from the two sides' quadrature
 
 
 def run_mirt(model: str, data: Path) -> dict:
@@ -32,37 +34,37 @@ def later_fit(model: str, data: Path) -> float:
     frame, seconds = pd.read_csv(data), []
     for _ in range(1 + REPEATS):
         began = time.perf_counter()
-        lnr_jax.fit_config(HERE.parent / "configs" / f"{model}.yaml", frame, progress=False)
+        lnr_jax.fit_config(CONFIGS / f"{model}.yaml", frame, progress=False)
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds[1:])
+
+
+def measure(out: Path, models: Sequence[str] = ("stm", "grm")) -> Iterator[dict]:
+    data = write("stm", out)
+    for model in models:
+        records, timings = zip(*(fit(model, data, out / f"{model}-fit") for _ in range(REPEATS)), strict=True)
+        peer = pd.DataFrame([run_mirt(model, data) for _ in range(REPEATS if model == "grm" else 1)])
+        if abs(records[0]["log_likelihood"] - peer.log_likelihood[0]) > _MOST_DIFFERENCE:
+            raise SystemExit(
+                f"the log-likelihoods of {model} differ: {records[0]['log_likelihood']}, {peer.log_likelihood[0]}"
+            )
+        cold, later, theirs = (
+            statistics.median(x.seconds for x in timings),
+            later_fit(model, data),
+            float(peer.seconds.median()),
+        )
+        row = {"workload": model, "process_s": cold, "later_fit_s": later, "peak_gb": max(x.peak_gb for x in timings)}
+        row |= {"mirt_process_s": float(peer.process.median()), "mirt_fit_s": theirs}
+        yield shown(row | {"ratio": theirs / cold, "later_ratio": theirs / later})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", nargs="+", default=["stm", "grm"])
     parser.add_argument("--out", type=Path, default=HERE / "out")
-    args = parser.parse_args()
-    subprocess.run([sys.executable, HERE / "workloads.py", "stm", args.out], check=True)
-    data, rows = args.out / "stm.csv", {}
-    for model in args.models:
-        records, walls, peaks = zip(
-            *(run_cold(model, data, args.out / f"{model}-fit") for _ in range(REPEATS)), strict=True
-        )
-        peers = pd.DataFrame([run_mirt(model, data) for _ in range(REPEATS if model == "grm" else 1)])
-        cold, later = statistics.median(walls), later_fit(model, data)
-        rows[model] = {
-            "lnr_jax, whole process, s": cold,
-            "lnr_jax, a later fit, s": later,
-            "lnr_jax, peak GB": max(peaks),
-            "mirt, whole process, s": peers.process.median(),
-            "mirt, fit alone, s": peers.seconds.median(),
-            "mirt's process / ours": peers.process.median() / cold,
-            "mirt's fit alone / our process": peers.seconds.median() / cold,
-            "mirt's fit alone / our later fit": peers.seconds.median() / later,
-            "difference in log-likelihood": records[0]["log_likelihood"] - peers.log_likelihood[0],
-        }
+    rows = list(measure(**vars(args := parser.parse_args())))
     (args.out / "marginal_ml.json").write_text(json.dumps(rows, indent=2))
-    print(pd.DataFrame(rows).round(3).to_string())
+    print(pd.DataFrame(rows).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -7,18 +7,15 @@ Prints a table and writes results.json. docs/benchmarks.md gives the metric and 
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import HERE, fit, script, shown
+from workloads import write
 
-HERE = Path(__file__).parent
 # Chains, warm-up and draws. The shortened runs favour the peer.
 PEER_SETTINGS = {
     ("race-irt", "numpyro"): (4, 1000, 1000),
@@ -34,6 +31,9 @@ PEER_SETTINGS = {
     ("stm-small", "stan"): (4, 1000, 1000),
     ("stm", "numpyro"): (2, 500, 1000),
 }
+WORKLOADS, PEERS = (list(dict.fromkeys(names)) for names in zip(*PEER_SETTINGS, strict=True))
+_RATIOS = {"ratio": "time_to_answer_s", "warm_ratio": "warm_answer_s"}
+_MOST_Z, _RELIABLE_ESS = 5, 50  # a peer with fewer effective draws does not know its own error
 CONFIGS = {"race-lexical-ar-strong": "race-lexical-ar", "stm": "stm-bayes", "stm-small": "stm-bayes"}
 # A parameter to compare, by the start of the workload's name: ours, and the peers'.
 COMPARED = {
@@ -46,42 +46,35 @@ COMPARED = {
 
 def run_peer(peer: str, workload: str, data: Path, out: Path, shorten: int) -> dict:
     chains, warmup, draws = PEER_SETTINGS[workload, peer]
-    warmup, draws = warmup // shorten, draws // shorten
-    options = [f"--chains={chains}", f"--warmup={warmup}", f"--draws={draws}"]
-    command = [sys.executable, HERE / "peers.py", peer, workload, data, out, *options]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
+    options = f"--chains={chains}", f"--warmup={warmup // shorten}", f"--draws={draws // shorten}"
+    return script("peers.py", peer, workload, data, out, *options)
 
 
-def run_cold(config: str, data: Path, out: Path, *options: str) -> tuple[dict, float, float]:
-    """The whole process, from an empty compilation cache: its run.json, seconds and peak gigabytes."""
-    command = [Path(sys.executable).with_name("lnr-jax"), "fit", HERE.parent / "configs" / f"{config}.yaml", *options]
-    with tempfile.TemporaryDirectory() as cache:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [*command, f"--data={data}", f"--out={out}", "--set=report=false", "--overwrite", "--quiet"],
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
-            stdout=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - began
-    if status:
-        raise SystemExit(f"lnr-jax did not converge on {data}; see {out}")
-    return json.loads((out / "run.json").read_text()), wall, round(usage.ru_maxrss / 2**20, 2)
-
-
-def run_ours(workload: str, data: Path, out: Path, method: str, seed: int) -> dict:
-    options = f"--seed={seed}", f"--set=inference.method={method}"
-    record, wall, peak = run_cold(CONFIGS.get(workload, workload), data, out, *options)
+def run_ours(workload: str, data: Path, out: Path, method: str, seed: int, cache: Path | None, *more: str) -> dict:
+    options = *more, f"--seed={seed}", f"--set=inference.method={method}"
+    record, timing = fit(CONFIGS.get(workload, workload), data, out, *options, cache=cache)
     sampling, ess = record["seconds"]["sampling"], record["diagnostics"]["min_ess_bulk"]
     return {
-        "engine": f"lnr_jax {method}",
         "workload": workload,
-        "setup_s": round(wall - sampling, 1),
-        "sampling_s": round(sampling, 1),
+        "engine": f"lnr_jax {method}",
+        "time_to_answer_s": timing.seconds - sampling + sampling * 400 / ess,
+        "process_s": timing.seconds,
+        "sampling_s": sampling,
         "min_ess": round(ess),
-        "time_to_answer_s": round(wall - sampling + sampling * 400 / ess, 2),
-        "peak_gb": peak,
+        "peak_gb": timing.peak_gb,
     }
+
+
+def cold_and_warm(workload: str, data: Path, out: Path, method: str, repeats: int) -> dict:
+    """Medians. Each warm run has new data of the same shape, and the cache that one cold run left."""
+    cold, warm = [], []
+    for seed in range(repeats):
+        with tempfile.TemporaryDirectory() as name:
+            cold.append(run_ours(workload, data, out, method, seed, cache := Path(name) / "cache"))
+            other = write(workload, Path(name), seed=2 + seed)
+            warm.append(run_ours(workload, other, Path(name) / "fit", method, seed, cache))
+    cold, warm = (sorted(runs, key=lambda run: run["time_to_answer_s"])[repeats // 2] for runs in (cold, warm))
+    return cold | {"warm_answer_s": warm["time_to_answer_s"], "warm_process_s": warm["process_s"]}
 
 
 def largest_disagreement(workload: str, ours: Path, theirs: Path) -> float:
@@ -94,41 +87,35 @@ def largest_disagreement(workload: str, ours: Path, theirs: Path) -> float:
     return round(float(np.abs((mine.estimate.to_numpy() - peer["mean"].to_numpy()) / error).max()), 1)
 
 
+def measure(
+    out: Path, workloads: Sequence[str], peers: Sequence[str] = PEERS, methods: Sequence[str] = ("auto",),
+    repeats: int = 3, shorten: int = 1,
+) -> Iterator[dict]:  # fmt: skip
+    for workload in workloads:
+        data, folder = write(workload, out), out / f"{workload}-fit"
+        for method in reversed(methods):
+            yield shown(ours := cold_and_warm(workload, data, folder, method, repeats))
+        for peer in (peer for peer in peers if (workload, peer) in PEER_SETTINGS):
+            row = run_peer(peer, workload, data, out, shorten)
+            z = largest_disagreement(workload, folder, out / f"{workload}.{peer}.csv")
+            if z > _MOST_Z and row["min_ess"] > _RELIABLE_ESS:
+                raise SystemExit(f"{peer} and lnr_jax differ by {z} Monte Carlo errors on {workload}")
+            row = {name: row[name] for name in ("workload", "engine", "time_to_answer_s", "sampling_s", "min_ess")}
+            ratios = {name: row["time_to_answer_s"] / ours[x] for name, x in _RATIOS.items()}
+            yield shown(row | ratios | {"largest_z": z})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workloads", nargs="+", default=list(dict.fromkeys(name for name, _ in PEER_SETTINGS)))
-    parser.add_argument("--peers", nargs="*", default=["numpyro", "stan", "jags", "plain-gibbs"])
+    parser.add_argument("--workloads", nargs="+", default=WORKLOADS)
+    parser.add_argument("--peers", nargs="*", default=PEERS)
     parser.add_argument("--methods", nargs="+", default=["auto"], help="our engines; ratios refer to the first")
     parser.add_argument("--repeats", type=int, default=3, help="our runs, of which the median is reported")
     parser.add_argument("--shorten", type=int, default=1, help="divides the peers' runs, which favours them")
     parser.add_argument("--out", type=Path, default=HERE / "out")
-    args = parser.parse_args()
-    rows = []
-    for workload in args.workloads:
-        subprocess.run([sys.executable, HERE / "workloads.py", workload, args.out], check=True)
-        data, folder = args.out / f"{workload}.csv", args.out / f"{workload}-fit"
-        for method in reversed(args.methods):
-            runs = [run_ours(workload, data, folder, method, seed) for seed in range(args.repeats)]
-            times = [run["time_to_answer_s"] for run in runs]
-            rows.append(ours := runs[times.index(statistics.median_high(times))] | {"all_times_s": times})
-        for peer in (peer for peer in args.peers if (workload, peer) in PEER_SETTINGS):
-            row = run_peer(peer, workload, data, args.out, args.shorten)
-            row["times_ours"] = round(row["time_to_answer_s"] / ours["time_to_answer_s"], 1)
-            row["largest_z"] = largest_disagreement(workload, folder, args.out / f"{workload}.{peer}.csv")
-            rows.append(row)
-        (args.out / "results.json").write_text(json.dumps(rows, indent=2))
-    shown = [
-        "workload",
-        "engine",
-        "setup_s",
-        "sampling_s",
-        "min_ess",
-        "time_to_answer_s",
-        "times_ours",
-        "largest_z",
-        "peak_gb",
-    ]
-    print(pd.DataFrame(rows).reindex(columns=shown).to_string(index=False, na_rep=""))
+    rows = list(measure(**vars(args := parser.parse_args())))
+    (args.out / "results.json").write_text(json.dumps(rows, indent=2))
+    print(pd.DataFrame(rows).to_string(index=False, na_rep=""))
 
 
 if __name__ == "__main__":

@@ -5,28 +5,19 @@ python benchmarks/workflow.py [--reports WORKLOAD ...] [--recoveries CONFIG ...]
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from common import CONFIGS, command
 from workloads import WORKLOADS
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 REPLICATES = 100
 
 
 def timed(cache: Path, *arguments: object) -> float:
-    command = [Path(sys.executable).with_name("lnr-jax"), *map(str, arguments), "--overwrite"]
-    began = time.perf_counter()
-    done = subprocess.run(command, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}, capture_output=True)
-    if done.returncode:
-        raise SystemExit(f"{command} failed:\n{done.stdout.decode()[-1000:]}{done.stderr.decode()[-1000:]}")
-    return time.perf_counter() - began
+    return command(*arguments, "--overwrite", cache=cache).seconds
 
 
 def time_report(name: str, folder: Path) -> None:

@@ -109,6 +109,14 @@ def test_a_stored_fit_of_format_one_opens_whole():
     assert "NOT CONVERGED" in repr(fit)
 
 
+def test_a_stored_fit_with_its_data_gives_what_it_gave_when_it_was_made():
+    fit = lnr_jax.load(ROOT / "tests/stored/format-1-data")
+    with pytest.warns(lnr_jax.ConvergenceWarning):
+        found = lnr_jax.compare(fit).table.iloc[0]
+    assert [found.waic, found.dic] == pytest.approx([65.980, 63.250], abs=1e-3)
+    assert list(fit.predict("condition").index.unique("condition")) == ["hard", "easy"]
+
+
 def python(code):
     return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
 

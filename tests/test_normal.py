@@ -2,7 +2,9 @@ import jax
 import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
+from lnr_jax.numerics.gamma import log_gamma
 from lnr_jax.numerics.normal import log_survival
 
 POINTS = [*np.linspace(-12, 12, 97), -1e-6, 1e-6, 9.3, 13.15, 15, 26.6, 37.6, 40, 300, 1e4, 1e8]
@@ -34,3 +36,11 @@ def test_known_tail_values(x64):
 @pytest.mark.parametrize("z", [-np.inf, -1e30, -50.0])
 def test_far_below_the_mean_everything_vanishes(z):
     assert [log_survival(z), jax.grad(log_survival)(z), jax.hessian(log_survival)(z)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-13)])
+def test_log_gamma_and_its_slope_match_scipy(x64, dtype, tolerance):
+    x = np.geomspace(1e-8, 1e12, 201).astype(dtype)
+    value, slope = jax.jit(jax.vmap(jax.value_and_grad(log_gamma)))(x)
+    np.testing.assert_allclose(value, special.gammaln(x.astype(float)), tolerance, tolerance)
+    np.testing.assert_allclose(slope, special.digamma(x.astype(float)), tolerance, tolerance)

@@ -33,6 +33,8 @@ def problem(name):
     rng = np.random.default_rng(0)
     trials, answers = race_trials(rng, 4, 100), questionnaire(rng, 120, [[-1.6, -0.4, 0.4, 1.5]] * 5)
     trials["trial"] = trials.groupby("person").cumcount()
+    truths = rng.normal(0, 1.3, (2, 20))[np.arange(16) % 2]  # cultures of one size, so that chance orders them
+    ratings = pd.DataFrame(np.digitize(truths + rng.normal(0, 0.9, truths.shape), [-1, 0, 1]) + 1).add_prefix("q")
     return {
         "race": (PLAIN, trials, {}, {"min_ess": 1500}),
         "mml": (Thresholds(), answers, {"scale": [1, 5]}, {}),
@@ -40,9 +42,7 @@ def problem(name):
         "latents": (Race(ar1=True), trials, {"order": "trial"}, {"method": "gibbs", "draws": 200}),
         "candidates": (
             Consensus(cultures=[1, 2], difficulty="fixed"),
-            answers[:12].T.iloc[:, :12],
-            {"scale": [1, 5]},
-            {"max_draws": 200},
+            ratings, {"scale": [1, 4]}, {"draws": 600, "warmup": 100},
         ),
     }[name]
 
@@ -60,7 +60,7 @@ def assert_same_fit(first, second):
         ("race", 4),
         ("mml", 1),
         *(
-            pytest.param(x, 15 if x == "candidates" else 4, marks=pytest.mark.slow)
+            pytest.param(x, 5, marks=pytest.mark.slow)
             for x in ("numpyro", "latents", "candidates")
         ),
     ],

@@ -14,12 +14,21 @@ from lnr_jax.numerics.categories import FAR, MISSING, checked, every_category
 from lnr_jax.numerics.normal import log_interval
 
 
+def between(threshold: Float[Array, "*#batch thresholds"], response: Int[Array, "*#batch"]) -> tuple[Array, Array]:
+    """The thresholds below and above each response."""
+    lower, upper = (jnp.asarray(x, threshold.dtype) for x in (-FAR, FAR))
+    for k, value in enumerate(jnp.unstack(threshold, axis=-1)):
+        lower, upper = jnp.where(response == k + 1, value, lower), jnp.where(response == k, value, upper)
+    return lower, upper
+
+
 def log_between(
-    lower: Array, upper: Array, truth: Array, root_precision: Array, scale_bias: Any, shift_bias: Any
+    lower: Array, upper: Array, truth: Array, sd: Array, scale_bias: Any, shift_bias: Any
 ) -> Array:
     """That an appraisal falls between two of the culture's thresholds, as the informant moves them."""
-    slope, offset = scale_bias * root_precision, (shift_bias - truth) * root_precision
-    return log_interval(slope * lower + offset, slope * upper + offset, slope * (upper - lower))
+    offset = shift_bias - truth
+    # Divisions, since XLA would repeat all that leads up to a product in each of its many consumers.
+    return log_interval((scale_bias * lower + offset) / sd, (scale_bias * upper + offset) / sd, scale_bias * (upper - lower) / sd)
 
 
 def log_prob(
@@ -35,10 +44,7 @@ def log_prob(
     numbers = [jnp.asarray(x) for x in (truth, threshold, competence, difficulty, scale_bias, shift_bias)]
     truth, threshold, competence, difficulty, *biases = (x.astype(jnp.result_type(*numbers, 1.0)) for x in numbers)
     response, allowed = checked(response, threshold.shape[-1])
-    lower, upper = -FAR, FAR
-    for k, value in enumerate(jnp.unstack(threshold, axis=-1)):
-        lower, upper = jnp.where(response == k + 1, value, lower), jnp.where(response == k, value, upper)  # type: ignore[assignment]
-    value = log_between(lower, upper, truth, jnp.sqrt(competence / difficulty), *biases)  # type: ignore[arg-type]
+    value = log_between(*between(threshold, response), truth, jnp.sqrt(difficulty / competence), *biases)
     return jnp.where(allowed, jnp.where(response == MISSING, 0, value), -jnp.inf)
 
 

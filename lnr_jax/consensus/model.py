@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpyro import distributions as dist
 from scipy.special import ndtri
 
-from lnr_jax.consensus.density import log_between, mix_cultures
+from lnr_jax.consensus.density import between, log_between, mix_cultures
 from lnr_jax.consensus.jumps import CultureJumps
 from lnr_jax.consensus.priors import SortedGaps, bend, log_gamma_density, make_priors, straight_moments, thresholds_of
 from lnr_jax.consensus.starts import Rough
@@ -27,22 +27,50 @@ from lnr_jax.data.tiles import Tiles
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.sites import MAX_SHARED
 from lnr_jax.numerics.arrow import Values
-from lnr_jax.numerics.categories import FAR
+from lnr_jax.numerics.categories import MISSING
 from lnr_jax.regression.parameter import PERSON
 from lnr_jax.regression.priors import Prior, PriorBook
 
+_MOSTLY_FILLED = 0.5
 _STEP_LIKE = -30.0  # below this log difficulty an item is a step function to rounding, and products would overflow
 
 
 class Arrays(NamedTuple):
-    """A tile holds ratings by one informant."""
+    """A tile holds ratings by one informant. In a table with few blanks, it has a place for every item."""
 
-    item: Int[Values, "width tiles"]
+    item: Int[Values, "width #tiles"]
     code: Int[Values, "width tiles"]
     filled: Bool[Values, "width tiles"]
     person: Int[Values, " tiles"]
     likely: Float[Values, "people cultures"]  # memberships at the start; they affect only speed
     anchor: Int[Values, " cultures"]  # the threshold from which truths are measured
+
+
+def _arrange(ratings: Ratings) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The first four of `Arrays`. A full grid needs no gather or scatter by rating."""
+    items, people = len(ratings.items), len(ratings.people)
+    if len(ratings.code) >= _MOSTLY_FILLED * items * people:
+        grid = np.full((items, people), MISSING, ratings.code.dtype)
+        grid[ratings.item, ratings.person] = ratings.code
+        if (filled := grid != MISSING).sum() == len(ratings.code):  # no rating is repeated
+            return np.arange(items)[:, None], grid.clip(0), filled, np.arange(people)
+    tiles = Tiles.plan([Slot(ratings.person, np.ones(1))] * 3, ratings.person, [ratings.code, ratings.item])
+    return ratings.item[tiles.trial], ratings.code[tiles.trial], tiles.filled, ratings.person[tiles.trial[0]]
+
+
+@jax.custom_vjp
+def _bounds(threshold: Float[Array, "cultures thresholds"], code: Int[Array, "width tiles"]) -> tuple[Array, Array]:
+    """Each rating's lower and upper threshold in each culture. Their gradient is one masked sum, and no scatter."""
+    return between(threshold[:, None], code[:, None])
+
+
+def _bounds_backward(saved: tuple[Array, Array], slopes: tuple[Array, Array]) -> tuple[Array, None]:
+    (threshold, code), (lower, upper) = saved, slopes
+    above = code[:, None] - np.arange(threshold.shape[1], dtype=np.int8)[:, None, None, None]
+    return jnp.where(above == 1, lower, jnp.where(above == 0, upper, 0)).sum(3).sum(1).T, None
+
+
+_bounds.defvjp(lambda *arguments: (_bounds(*arguments), arguments), _bounds_backward)
 
 
 def sample_shared(priors: dict[str, Prior], concentration: float, cultures: int, categories: int) -> dict[str, Any]:
@@ -75,13 +103,12 @@ class ConsensusModel:
         book = PriorBook(priors)
         self._priors, self._concentration = make_priors(book, self._cultures, free, self._categories)
         self.priors = book.resolved
-        tiles = Tiles.plan([Slot(ratings.person, np.ones(1))] * 3, ratings.person, [ratings.code, ratings.item])
-        item, code, person = (x[tiles.trial] for x in (ratings.item, ratings.code, ratings.person))
+        item, code, filled, person = _arrange(ratings)
         self.arrays = Arrays(
             item.astype(np.int32),
             code,
-            tiles.filled,
-            person[0].astype(np.int32),
+            filled,
+            person.astype(np.int32),
             rough.membership.T.round(3),
             np.minimum(mean_code.astype(int), self._categories - 2),
         )
@@ -131,15 +158,12 @@ class ConsensusModel:
             return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(self._dtype)
 
         shift, log_competence, *log_scale = (take(x, arrays.person) for x in informants)
-        root_precision, scale = jnp.exp(log_competence / 2), jnp.exp(log_scale[0]) if log_scale else 1.0
+        sd, scale = jnp.exp(-log_competence / 2), jnp.exp(log_scale[0]) if log_scale else 1.0
         if log_difficulty is not None:
-            root_precision = root_precision * take(jnp.exp(-jnp.maximum(log_difficulty, _STEP_LIKE) / 2), arrays.item)
-        # A product with indicators, since its gradient then needs no scatter into a few thresholds.
-        edges = jnp.pad(threshold.astype(self._dtype), ((0, 0), (1, 1)), constant_values=((0, 0), (-FAR, FAR)))
-        chosen = (arrays.code == np.arange(self._categories, dtype=np.int8)[:, None, None]).astype(self._dtype)
-        lower, upper = (jnp.tensordot(side, chosen, 1) for side in (edges[:, :-1], edges[:, 1:]))
-        truths = jnp.stack([take(own, arrays.item) for own in truth])
-        by_tile = jnp.where(arrays.filled, log_between(lower, upper, truths, root_precision, scale, shift), 0).sum(1)
+            sd = sd * take(jnp.exp(jnp.maximum(log_difficulty, _STEP_LIKE) / 2), arrays.item[:, None])
+        lower, upper = _bounds(threshold.astype(self._dtype), arrays.code)
+        truths = jnp.stack([take(own, arrays.item) for own in truth], 1)
+        by_tile = jnp.where(arrays.filled[:, None], log_between(lower, upper, truths, sd, scale, shift), 0).sum(0)
         return jnp.zeros((self._cultures, len(informants[0]))).at[:, arrays.person].add(by_tile.astype(float))
 
     def program(self, arrays: Arrays) -> None:

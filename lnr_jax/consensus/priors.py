@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, constraints
 
 from lnr_jax.errors import InputError
+from lnr_jax.numerics.gamma import log_gamma
 from lnr_jax.regression.priors import Prior, PriorBook
 
 _WIDE, _VAGUE, _NEAR_ONE = "normal(0, sqrt(10))", "gamma(1, 0.1)", "gamma(4, 4)"
@@ -73,7 +73,7 @@ class SortedGaps(Distribution):
 
 def log_gamma_density(log_value: Array, shape: Array) -> Array:
     """Of the log of a gamma variable with mean 1."""
-    return shape * (log_value - jnp.exp(log_value)) + (shape * jnp.log(shape) - gammaln(shape))
+    return shape * (log_value - jnp.exp(log_value)) + (shape * jnp.log(shape) - log_gamma(shape))
 
 
 def bend(straight: Array) -> tuple[Array, Array]:

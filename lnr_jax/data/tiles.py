@@ -20,6 +20,7 @@ from lnr_jax.devices import on_cpu
 from lnr_jax.numerics.arrow import Values
 
 MAX_WIDTH = 128  # a tile is summed in single precision
+_DITHER = 3e-5
 _CACHED_TRIALS = 3000  # the temporaries of about this many trials stay in a core's cache
 _WORTH_MERGING = 0.15  # of the trials
 _FEW_TRIALS = 3  # an effect with fewer trials a person and level is crossed, and does not split cells
@@ -82,10 +83,15 @@ class Gathered(NamedTuple):
 
 
 class PackedDesign(NamedTuple):
-    column: Int[Values, "slots options tiles"]
-    value: Float[Values, "slots options tiles"]
+    column: Int[Values, "slots options #tiles"]
+    value: Float[Values, "slots options #tiles"]
     slope_columns: list[Int[Values, "options *width tiles"]]  # with a width for crossed effects
     covariates: list[ByOption]
+
+    def dithered(self, tiles: int) -> "PackedDesign":
+        """With values off by a few parts in 100,000, so that tiles round differently and their errors cancel."""
+        noise = np.random.default_rng(0).uniform(0, _DITHER, -(-tiles // 2))
+        return self._replace(value=self.value * (1 + np.outer(noise, [-1, 1]).ravel()[:tiles]).astype(np.float32))
 
     def gather(self, coefficients: Float[Array, " columns"]) -> Gathered:
         dtype = self.value.dtype

@@ -59,7 +59,10 @@ class Model:
     has_deviance: bool = False
     """Whether the observed sites add up to the data's log-likelihood, as DIC needs."""
     report: Callable[[SiteDraws], xr.Dataset] | None = None
-    """Site values to the labelled variables that users see. Default: the sites themselves."""
+    """Site values to the labelled variables that users see. Default: the sites themselves.
+
+    It may take arbitrary labels from the first chain of the first draws that it is given.
+    """
     holds_start: bool = False
     """Keep all but the people at `start` until warm-up, since the joint mode is far from the posterior's bulk."""
     overfits: bool = False

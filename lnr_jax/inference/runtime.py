@@ -43,8 +43,9 @@ class Runtime:
         self.options: dict[str, Any] = {}
         if on_cpu():
             self.options["xla_cpu_prefer_vector_width"] = 512
-            if chains >= cores():  # with every core busy, splitting an operation only adds hand-overs
-                self.options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+            # The first doubles the kernels of every short sum. With every core busy, the second only adds hand-overs.
+            skipped = ["tree_reduction_rewriter", *["cpu-parallel-task-assigner"] * (chains >= cores())]
+            self.options["xla_disable_hlo_passes"] = ",".join(skipped)
 
     def _as_here(self, function: Callable, argument: Any) -> Any:
         """In another thread, with the settings of the fit's own."""

@@ -57,6 +57,7 @@ class _Store:
         self.stats: list[Stats] = []
         self.deviances: list[np.ndarray] = []
         self.sites: SiteDraws = {}  # the last round's
+        self.first_sites: SiteDraws = {}  # the first round's, of one chain
         self.sums: dict[str, np.ndarray] = {}
         self.drawn, self.thin, self.checked, self.goal = 0, 1, 0, goal
 
@@ -95,6 +96,7 @@ def require_room(size: int, options: Inference, progress: Progress) -> None:
 def _draw_round(sampler: Sampler, target: Target, store: _Store, count: int) -> None:
     positions, stats = sampler.advance(count)
     store.sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
+    store.first_sites = store.first_sites or {name: x[:1].copy() for name, x in store.sites.items()}
     store.add(target.report(store.sites), Stats(*(values[:, :count] for values in stats)))
     store.deviances = [*store.deviances, 2 * (log_prior - stats.lp[:, :count])]
     store.sums = {name: store.sums.get(name, 0) + x.sum((0, 1)) for name, x in store.sites.items()}
@@ -110,6 +112,8 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         target.restore(saved[0])
         sampler.restore(saved[1])
         vars(store).update(saved[2])
+        if store.first_sites:
+            target.report(store.first_sites)  # which settles any arbitrary labels as they were
     del saved  # which would keep a second copy of the draws
     for _ in sampler.warm_up(progress):
         checkpoint()

@@ -22,7 +22,7 @@ _PIVOT = 4.0
 _DEGREE = {32: 10, 64: 24}
 _SERIES_END = 0.025
 _LONG = 13
-_NARROW = {32: 0.01, 64: 2e-5}  # intervals below this width
+_NARROW = {32: 0.1, 64: 1e-3}  # intervals whose width times (1 + their distance from zero) is below this
 
 
 @cache
@@ -49,15 +49,26 @@ def horner(coefficients: list[float], x: Array) -> Array:
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x))
 
 
+def _bits(x: Array) -> int:
+    return max(32, jnp.finfo(x.dtype).bits)
+
+
+def _capped(x: Array) -> Array:
+    """So that the product of two cannot overflow."""
+    return jnp.minimum(x, jnp.finfo(x.dtype).max ** 0.5 / 2)
+
+
+def _excess(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """hazard(x) - x, for x of 0 or more."""
+    reciprocal = 1 / (x + _PIVOT)
+    return horner(_excess_polynomial(_bits(x)), 1 - 2 * _PIVOT * reciprocal) * reciprocal
+
+
 def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     """Log-survival, hazard and hazard - z, from one exp, one log and one polynomial."""
     z = jnp.asarray(z)
-    upper, bits = z >= 0, max(32, jnp.finfo(z.dtype).bits)
-    x = jnp.minimum(jnp.abs(z), jnp.finfo(z.dtype).max ** 0.5 / 2)
-    reciprocal = 1 / (x + _PIVOT)
-    mapped = 1 - 2 * _PIVOT * reciprocal
-    excess = horner(_excess_polynomial(bits), mapped) * reciprocal
-    hazard = x + excess
+    upper, bits, x = z >= 0, _bits(z), _capped(jnp.abs(z))
+    hazard = x + (excess := _excess(x))
     density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
     odds = density / (hazard - density)  # of lying beyond x
     # log1p costs twice as much as log, and is needed only where a short series does as well.
@@ -95,19 +106,39 @@ def _log_survival_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
     return log_survival(*primals), -hazard(*primals) * tangents[0]
 
 
+@jax.custom_jvp
+def _upper_hazard(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """For x of 0 or more."""
+    return x + _excess(x)
+
+
+_upper_hazard.defjvps(lambda tangent, value, x: value * _excess(x) * tangent)
+
+
 def _interval(lower: Array, upper: Array, width: Array) -> tuple[Array, Array, Array, Array]:
-    """The log-probability, and its slope in each argument."""
+    """The log-probability, and its slope in each argument, from two exps and one log.
+
+    Mirrored so that the far end is in the upper tail, each end's tail is its density over its hazard.
+    """
     mirrored = lower + upper < 0
     near, far = jnp.where(mirrored, -upper, lower), jnp.where(mirrored, -lower, upper)
-    log_near, near_hazard, far_hazard = log_survival(near), hazard(near), hazard(far)
-    # The fall in log-survival is the hazard's integral. Over a narrow interval, a difference would lose its digits.
-    narrow = width < _NARROW[max(32, jnp.finfo(width.dtype).bits)]
-    fall = jnp.where(narrow, width * (near_hazard + far_hazard) / 2, log_near - log_survival(far))
-    inside = one_minus_decay(fall)
-    odds = (1 - inside) / inside
-    along = -near_hazard + odds * (far_hazard - near_hazard)  # as both ends move
+    middle, log_density = (near + far) / 2, -0.5 * near * near - LOG_SQRT_2PI
+    fall = _capped(width) * _capped(middle)  # of the log-density, from the near end to the far one
+    ratio, density = jnp.exp(-fall), jnp.exp(log_density)
+    near_hazard, far_hazard = (_upper_hazard(_capped(x)) for x in (jnp.where(near < 0, -near, near), far))
+    # Over a narrow interval a difference of tails would lose its digits, and a corrected trapezoid is exact.
+    narrow = width + fall < _NARROW[_bits(width)]
+    short, slight = jnp.where(narrow, width, 0), jnp.where(narrow, fall, 0)
+    trapezoid = short * (1 + ratio) / 2 * (1 + (short * short - slight * slight) / 12)
+    across, both = (near < 0) & ~narrow, near_hazard * far_hazard
+    mass = jnp.where(across, both - density * (far_hazard + ratio * near_hazard), far_hazard - ratio * near_hazard)
+    # One over the probability, which on one side of zero is in units of the near end's density.
+    inverse = jnp.where(narrow, 1, both) / jnp.where(narrow, trapezoid, mass)
+    steepness = inverse * jnp.where(across, density, 1)
     # The far end is the near one plus the width, which keeps two large slopes from cancelling.
-    return log_near + jnp.log(inside), jnp.where(mirrored, 0, along), jnp.where(mirrored, -along, 0), odds * far_hazard
+    along = -steepness * one_minus_decay(fall)
+    value = jnp.where(across, 0, log_density) - jnp.log(inverse)
+    return value, jnp.where(mirrored, 0, along), jnp.where(mirrored, -along, 0), steepness * ratio
 
 
 @jax.custom_jvp

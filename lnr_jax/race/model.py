@@ -36,6 +36,7 @@ from lnr_jax.regression.parameter import PERSON, Predictor, labelled
 from lnr_jax.regression.priors import PriorBook
 
 _FEW_TRIALS = 10  # for each parameter
+_MANY_TRIALS = 250_000  # from here, the rounding that all share in log(sigma) adds up to more than 0.01
 _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 
@@ -108,11 +109,14 @@ class RaceModel:
         )
         self.priors |= {"contaminant density": self.contaminant.text} if self.contaminant else {}
         self._observed = trials.observed(self.contaminant, self._dtype)
+        designs = {name: tiles.pack(own, self._dtype) for name, own in slots.items()}
+        if precision == "mixed" and len(trials.rt) > _MANY_TRIALS and not options.ar1:
+            designs["sigma"] = designs["sigma"].dithered(tiles.trial.shape[1])
         self.arrays = Arrays(
             jax.tree.map(lambda x: x[tiles.trial], self._observed),
             (tiles.count * answered[tiles.trial]).astype(self._dtype),
             trials.person.codes[tiles.trial[0]].astype(np.int32),
-            {name: tiles.pack(own, self._dtype) for name, own in slots.items()},
+            designs,
             constants,
             {} if options.ar1 or not observed else make_tallies(trials, slots, self.contaminant, self._dtype),
             self.halves if options.ar1 else None,

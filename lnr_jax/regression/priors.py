@@ -4,11 +4,13 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import gammainc, gammaincc
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
@@ -16,14 +18,33 @@ from numpyro.distributions import constraints
 from lnr_jax.data.expressions import constant
 from lnr_jax.data.syntax import parse
 from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.numerics.gamma import log_gamma
 
 INF = np.inf
 _MAX_REJECTIONS = 10_000
 
 
-def _root_inverse_gamma(shape: Array, scale: Array, validate_args: bool) -> dist.Distribution:
-    variance = dist.InverseGamma(shape, scale, validate_args=validate_args)
-    return dist.TransformedDistribution(variance, dist.transforms.PowerTransform(0.5), validate_args=validate_args)
+class _GammaRoot(dist.Distribution):
+    """A variable whose `power` has a gamma distribution. NumPyro's own are slow to compile."""
+
+    support = constraints.positive
+    pytree_data_fields, pytree_aux_fields = ("concentration", "rate"), ("power",)
+
+    def __init__(self, power: int, concentration: Array, rate: Array, validate_args: bool) -> None:
+        self.power, self.concentration, self.rate = power, concentration, rate
+        super().__init__(jnp.broadcast_shapes(jnp.shape(concentration), jnp.shape(rate)), validate_args=validate_args)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        shape, power = self.concentration, self.power
+        constant = shape * jnp.log(self.rate) - log_gamma(shape) + np.log(abs(power))
+        return (shape * power - 1) * jnp.log(value) - self.rate * value**power + constant
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return dist.Gamma(self.concentration, self.rate).sample(key, sample_shape) ** (1 / self.power)
+
+    def cdf(self, value: Any) -> Array:
+        share = gammainc if self.power > 0 else gammaincc
+        return share(self.concentration, self.rate * value**self.power)
 
 
 class _Family(NamedTuple):
@@ -42,9 +63,9 @@ _FAMILIES = {
     "half_cauchy": _Family(dist.HalfCauchy, ("scale",), 0),
     "lognormal": _Family(dist.LogNormal, ("meanlog", "sdlog"), 0),
     "exponential": _Family(dist.Exponential, ("rate",), 0),
-    "gamma": _Family(dist.Gamma, ("shape", "rate"), 0),
-    "inv_gamma": _Family(dist.InverseGamma, ("shape", "scale"), 0),
-    "inv_gamma_variance": _Family(_root_inverse_gamma, ("shape", "scale"), 0),
+    "gamma": _Family(partial(_GammaRoot, 1), ("shape", "rate"), 0),
+    "inv_gamma": _Family(partial(_GammaRoot, -1), ("shape", "scale"), 0),
+    "inv_gamma_variance": _Family(partial(_GammaRoot, -2), ("shape", "scale"), 0),
     "beta": _Family(dist.Beta, ("a", "b"), 0, 1),
     "uniform": _Family(dist.Uniform, ("low", "high")),
 }

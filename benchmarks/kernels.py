@@ -1,0 +1,193 @@
+"""Throughput of each family's likelihood and of the race's augmentation, beside the stock forms, on one core or a GPU.
+
+python benchmarks/kernels.py [--families NAME ...] [--shapes OBSERVATIONSxCHAINS ...]
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before JAX counts the cores
+
+import augmentation
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import plain_numpyro
+import stock_sites
+from common import CONFIGS, shown
+from numpyro import handlers
+from peers import arrays, program
+from workloads import WORKLOADS
+
+from lnr_jax.data.sources import open_table
+from lnr_jax.devices import on_cpu
+from lnr_jax.inference.runtime import full_precision
+from lnr_jax.inference.sites import Survey
+from lnr_jax.run.config import ConfigFile, family_module
+
+# By family: its workload and config, the observations at scale 1, and the peer's site that holds the likelihood.
+FAMILIES = {
+    "race": ("race-lexical", "race-lexical", 66_960, "race"),
+    "consensus": ("ltrm", "ltrm", 1500, "ratings"),
+    "thresholds": ("stm", "stm-bayes", 96_024, "ratings"),
+}
+SHAPES = ("1e3x1", "1e4x1", "1e5x1", "1e6x1", "1e7x1", "1e4x32", "1e4x1024")
+TOLERANCE = {"float32": 1e-4, "float64": 1e-6}  # relative
+_STOCK_MOST = 2e6  # observations; the stock form has its data as constants, which take minutes to compile beyond
+
+
+class Kernel(NamedTuple):
+    log_likelihood: Callable  # of (sites, data)
+    sites: dict
+    data: object
+
+
+def _trace(model: Callable, sites: dict, *arguments: object) -> dict:
+    return handlers.trace(handlers.substitute(handlers.seed(model, 0), sites)).get_trace(*arguments)
+
+
+def _our_log_likelihood(model: Callable, sites: dict, data: object) -> jax.Array:
+    trace = _trace(model, sites, data)
+    if "deviance" in trace:  # a consensus model's factor holds priors too
+        return -trace["deviance"]["value"] / 2
+    return sum(site["fn"].log_factor.sum() for site in trace.values() if site.get("is_observed"))
+
+
+def make_table(family: str, observations: float) -> pd.DataFrame:
+    """A race has at least two people, and so 1,440 trials."""
+    workload, _, usual, _ = FAMILIES[family]
+    return WORKLOADS[workload](np.random.default_rng(2), max(observations, 1440 * (family == "race")) / usual)[0]
+
+
+def ours(family: str, table, dtype: str) -> tuple[Kernel, Callable[[], dict]]:
+    """The likelihood as the engines evaluate it, near the start; and a function for the peer's sites at that point."""
+    config = ConfigFile(
+        CONFIGS / f"{FAMILIES[family][1]}.yaml", [f"inference.precision={dtype.replace('float32', 'mixed')}"]
+    ).config
+    study = family_module(config.model, "study").Study(
+        open_table(table, config.data), config.data, config.model, config.inference
+    )
+    model, rng = study.model(), np.random.default_rng(0)
+
+    @jax.jit
+    def at_start(data: object, start: dict) -> dict:
+        with handlers.trace() as trace, (survey := Survey(model.plate, start)):
+            model.program(data)
+        return {name: trace[name]["value"] for name in survey.sites}
+
+    data = jax.device_put(model.data)
+    sites = {
+        k: x if k in model.start else x + 0.3 * rng.random(x.shape) for k, x in at_start(data, model.start).items()
+    }
+
+    def peers_sites() -> dict:
+        recorded = jax.jit(
+            lambda *given: {k: x["value"] for k, x in _trace(model.program, *given).items() if x["type"] != "plate"}
+        )
+        found = model.report({name: np.asarray(x)[None, None] for name, x in recorded(sites, data).items()})
+        return getattr(stock_sites, family)(found.isel(chain=0, draw=0))
+
+    return Kernel(partial(_our_log_likelihood, model.program), sites, data), peers_sites
+
+
+def stock(family: str, table, sites: dict, dtype: str) -> Kernel:
+    name, site = program(FAMILIES[family][0]), FAMILIES[family][3]
+    model = partial(getattr(plain_numpyro, name), **arrays(name, table))
+    sites = {name: jnp.asarray(x, dtype) for name, x in sites.items()}
+    return Kernel(lambda sites, _: _trace(model, sites)[site]["fn"].log_factor.sum(), sites, None)
+
+
+def seconds_a_call(call: Callable[[], object]) -> float:
+    """The median over a third of a second, and at least three calls."""
+    jax.block_until_ready(call())
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 0.3:
+        began = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - began)
+    return float(np.median(times))
+
+
+def run(kernel: Kernel, chains: int, gradient: bool) -> tuple[float, float, dict]:
+    """Seconds a call, and the first chain's value and gradient. Both sides get the same compiler options."""
+    function = jax.value_and_grad(kernel.log_likelihood) if gradient else lambda *x: (kernel.log_likelihood(*x), {})
+    sites = kernel.sites
+    if chains > 1:
+        function, sites = (
+            jax.vmap(function, (0, None)),
+            {k: jnp.broadcast_to(x, (chains, *x.shape)) for k, x in sites.items()},
+        )
+    options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+    call = partial(jax.jit(function).lower(sites, kernel.data).compile(options), sites, kernel.data)
+    value, slopes = jax.tree.map(lambda x: np.asarray(x[0] if chains > 1 else x, float), call())
+    return seconds_a_call(call), float(value), slopes
+
+
+def _check(what: str, found: float, expected: float, tolerance: float) -> None:
+    if not abs(found - expected) <= tolerance * abs(expected):
+        raise SystemExit(f"{what} is {found}, not {expected}")
+
+
+def slope_by_differences(kernel: Kernel, direction: dict) -> float:
+    value, step = jax.jit(kernel.log_likelihood), 1e-6
+    ahead, behind = (
+        value({k: x + s * direction[k] for k, x in kernel.sites.items()}, kernel.data) for s in (step, -step)
+    )
+    return float(ahead - behind) / (2 * step)
+
+
+def measure_family(
+    family: str, observations: float, chains: int, dtypes: tuple[str, ...] = ("float64", "float32")
+) -> list[dict]:
+    """Each value is checked against the stock form, and each gradient against differences in float64."""
+    table, rows = make_table(family, observations), []
+    count = len(table) if family == "race" else table.iloc[:, 1:].size
+    with full_precision():
+        exact, translate = ours(family, table, "float64")
+        peers_sites = translate() if count <= _STOCK_MOST else None
+        expected, direction, slope = float(jax.jit(exact.log_likelihood)(exact.sites, exact.data)), {}, 0.0
+    for dtype in dtypes:
+        with full_precision():
+            kernel = exact if dtype == "float64" else ours(family, table, dtype)[0]
+            found = {gradient: run(kernel, chains, gradient) for gradient in (False, True)}
+            if not direction:
+                direction = {k: np.sign(x) * np.abs(kernel.sites[k]) for k, x in found[True][2].items()}
+                slope = slope_by_differences(exact, direction)
+        _check(f"{family}'s slope", sum(np.sum(x * direction[k]) for k, x in found[True][2].items()), slope, 1e-3)
+        for gradient, (seconds, value, _) in found.items():
+            _check(f"{family}'s value", value, expected, TOLERANCE[dtype])
+            row = {"family": family, "work": "value and gradient" if gradient else "value", "precision": dtype}
+            row |= {"observations": count, "chains": chains, "ns": 1e9 * seconds / count / chains}
+            if peers_sites:
+                with jax.enable_x64(dtype == "float64"):
+                    theirs, value, _ = run(stock(family, table, peers_sites, dtype), chains, gradient)
+                _check(f"{family}'s stock value", value, expected, TOLERANCE[dtype])
+                row |= {"peer_ns": 1e9 * theirs / count / chains, "ratio": theirs / seconds}
+            rows.append(shown(row))
+    return rows
+
+
+def measure(families: list[str], shapes: list[str]) -> list[dict]:
+    rows = []
+    for observations, chains in ((float(n), int(c)) for n, c in (shape.split("x") for shape in shapes)):
+        for family in families:
+            if family == "augmentation":
+                rows += [shown(augmentation.measure(2, x, int(observations), chains)) for x in ("float64", "float32")]
+            else:
+                rows += measure_family(family, observations, chains)
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--families", nargs="+", default=[*FAMILIES, "augmentation"])
+    parser.add_argument("--shapes", nargs="+", default=SHAPES)
+    args = parser.parse_args()
+    print(json.dumps(measure(args.families, args.shapes)))
