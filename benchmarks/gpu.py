@@ -62,7 +62,7 @@ def throughput(args: argparse.Namespace) -> list[dict]:
     for observations, counts in {1e4: (1, 4)}.items() if args.rehearse else {66_960: (4, 1024), 4e6: (1, 64)}.items():
         with kernels.full_precision():
             kernel = kernels.ours("race", table := kernels.make_table("race", observations), "float32")[0]
-            runs = {chains: kernels.run(kernel, chains, gradient=True) for chains in counts}
+            runs = {chains: kernels.run(kernel, len(table), chains, gradient=True) for chains in counts}
         for chains, (seconds, value, _) in runs.items():
             row = {"trials": len(table), "chains": chains, "trials_a_second": chains * len(table) / seconds}
             row["share_of_bandwidth"] = RACE_BYTES * len(table) / seconds / bandwidth

@@ -27,9 +27,9 @@ from peers import arrays, program
 from workloads import WORKLOADS
 
 from lnr_jax.data.sources import open_table
-from lnr_jax.devices import on_cpu
-from lnr_jax.inference.runtime import full_precision
+from lnr_jax.inference.runtime import compiler_options, full_precision
 from lnr_jax.inference.sites import Survey
+from lnr_jax.machine import cores
 from lnr_jax.run.config import ConfigFile, family_module
 
 # By family: its workload and config, the observations at scale 1, and the peer's site that holds the likelihood.
@@ -40,6 +40,7 @@ FAMILIES = {
 }
 SHAPES = ("1e3x1", "1e4x1", "1e5x1", "1e6x1", "1e7x1", "1e4x32", "1e4x1024")
 TOLERANCE = {"float32": 1e-4, "float64": 1e-6}  # relative
+_A_CALL = 2e6  # observations
 _STOCK_MOST = 2e6  # observations; the stock form has its data as constants, which take minutes to compile beyond
 
 
@@ -115,19 +116,19 @@ def seconds_a_call(call: Callable[[], object]) -> float:
     return float(np.median(times))
 
 
-def run(kernel: Kernel, chains: int, gradient: bool) -> tuple[float, float, dict]:
-    """Seconds a call, and the first chain's value and gradient. Both sides get the same compiler options."""
-    function = jax.value_and_grad(kernel.log_likelihood) if gradient else lambda *x: (kernel.log_likelihood(*x), {})
-    sites = kernel.sites
-    if chains > 1:
-        function, sites = (
-            jax.vmap(function, (0, None)),
-            {k: jnp.broadcast_to(x, (chains, *x.shape)) for k, x in sites.items()},
-        )
-    options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
-    call = partial(jax.jit(function).lower(sites, kernel.data).compile(options), sites, kernel.data)
-    value, slopes = jax.tree.map(lambda x: np.asarray(x[0] if chains > 1 else x, float), call())
-    return seconds_a_call(call), float(value), slopes
+def run(kernel: Kernel, observations: int, chains: int, gradient: bool) -> tuple[float, float, dict]:
+    """Seconds an evaluation, and the first chain's value and gradient.
+
+    As in a sampler, one compiled call makes many evaluations in turn. Both sides get the same compiler options.
+    """
+    one = jax.value_and_grad(kernel.log_likelihood) if gradient else lambda *x: (kernel.log_likelihood(*x), {})
+    turns = int(np.clip(_A_CALL // (observations * chains), 1, 50))
+    shape, function = (turns, *[chains] * (chains > 1)), jax.vmap(one, (0, None)) if chains > 1 else one
+    sites = {name: jnp.broadcast_to(x, (*shape, *x.shape)) for name, x in kernel.sites.items()}
+    in_turn = jax.jit(lambda sites, data: jax.lax.map(lambda own: function(own, data), sites))
+    call = partial(in_turn.lower(sites, kernel.data).compile(compiler_options(chains=cores())), sites, kernel.data)
+    value, slopes = jax.tree.map(lambda x: np.asarray(x[(0,) * len(shape)], float), call())
+    return seconds_a_call(call) / turns, float(value), slopes
 
 
 def _check(what: str, found: float, expected: float, tolerance: float) -> None:
@@ -156,7 +157,7 @@ def measure_family(
     for dtype in dtypes:
         with full_precision():
             kernel = exact if dtype == "float64" else ours(family, table, dtype)[0]
-            found = {gradient: run(kernel, chains, gradient) for gradient in (False, True)}
+            found = {gradient: run(kernel, count, chains, gradient) for gradient in (False, True)}
             if not direction:
                 direction = {k: np.sign(x) * np.abs(kernel.sites[k]) for k, x in found[True][2].items()}
                 slope = slope_by_differences(exact, direction)
@@ -167,7 +168,7 @@ def measure_family(
             row |= {"observations": count, "chains": chains, "ns": 1e9 * seconds / count / chains}
             if peers_sites:
                 with jax.enable_x64(dtype == "float64"):
-                    theirs, value, _ = run(stock(family, table, peers_sites, dtype), chains, gradient)
+                    theirs, value, _ = run(stock(family, table, peers_sites, dtype), count, chains, gradient)
                 _check(f"{family}'s stock value", value, expected, TOLERANCE[dtype])
                 row |= {"peer_ns": 1e9 * theirs / count / chains, "ratio": theirs / seconds}
             rows.append(shown(row))

@@ -30,7 +30,19 @@ def scipy_probabilities(truth, threshold, competence, difficulty, scale_bias, sh
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-9)])
 @pytest.mark.parametrize(
-    "ends", [(9, 10), (-10, -9), (40, 41), (-0.5, 0.5), (-8, 30), (3, 3.005), (-15, -14.98), (1, 1 + 2**-17), (-0.04, 0.05), (-0.05, 0.06)]
+    "ends",
+    [
+        (9, 10),
+        (-10, -9),
+        (40, 41),
+        (-0.5, 0.5),
+        (-8, 30),
+        (3, 3.005),
+        (-15, -14.98),
+        (1, 1 + 2**-17),
+        (-0.04, 0.05),
+        (-0.05, 0.06),
+    ],
 )
 def test_intervals_match_mpmath_in_both_tails(x64, dtype, tolerance, ends):
     threshold = jnp.array(ends, dtype)

@@ -42,7 +42,9 @@ def problem(name):
         "latents": (Race(ar1=True), trials, {"order": "trial"}, {"method": "gibbs", "draws": 200}),
         "candidates": (
             Consensus(cultures=[1, 2], difficulty="fixed"),
-            ratings, {"scale": [1, 4]}, {"draws": 600, "warmup": 100},
+            ratings,
+            {"scale": [1, 4]},
+            {"draws": 600, "warmup": 100},
         ),
     }[name]
 
@@ -59,10 +61,7 @@ def assert_same_fit(first, second):
     [
         ("race", 4),
         ("mml", 1),
-        *(
-            pytest.param(x, 5, marks=pytest.mark.slow)
-            for x in ("numpyro", "latents", "candidates")
-        ),
+        *(pytest.param(x, 5, marks=pytest.mark.slow) for x in ("numpyro", "latents", "candidates")),
     ],
 )
 def test_a_fit_that_is_interrupted_again_and_again_ends_as_an_undisturbed_one(

@@ -22,13 +22,13 @@ def between(threshold: Float[Array, "*#batch thresholds"], response: Int[Array, 
     return lower, upper
 
 
-def log_between(
-    lower: Array, upper: Array, truth: Array, sd: Array, scale_bias: Any, shift_bias: Any
-) -> Array:
+def log_between(lower: Array, upper: Array, truth: Array, sd: Array, scale_bias: Any, shift_bias: Any) -> Array:
     """That an appraisal falls between two of the culture's thresholds, as the informant moves them."""
     offset = shift_bias - truth
     # Divisions, since XLA would repeat all that leads up to a product in each of its many consumers.
-    return log_interval((scale_bias * lower + offset) / sd, (scale_bias * upper + offset) / sd, scale_bias * (upper - lower) / sd)
+    return log_interval(
+        (scale_bias * lower + offset) / sd, (scale_bias * upper + offset) / sd, scale_bias * (upper - lower) / sd
+    )
 
 
 def log_prob(

@@ -28,6 +28,7 @@ from lnr_jax.inference.model import Model
 from lnr_jax.inference.sites import MAX_SHARED
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.categories import MISSING
+from lnr_jax.numerics.small import add_rows, as_rows
 from lnr_jax.regression.parameter import PERSON
 from lnr_jax.regression.priors import Prior, PriorBook
 
@@ -157,13 +158,17 @@ class ConsensusModel:
         def take(values: Array, index: Array) -> Array:
             return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(self._dtype)
 
-        shift, log_competence, *log_scale = (take(x, arrays.person) for x in informants)
-        sd, scale = jnp.exp(-log_competence / 2), jnp.exp(log_scale[0]) if log_scale else 1.0
+        def by_rating(values: Array) -> Array:
+            width, tiles = arrays.code.shape
+            return as_rows(take(values, arrays.person), width * self._cultures).reshape(width, -1, tiles)
+
+        shift, sd = by_rating(informants[0]), by_rating(jnp.exp(-informants[1] / 2))
+        scale = by_rating(jnp.exp(informants[2])) if informants[2:] else 1.0
         if log_difficulty is not None:
             sd = sd * take(jnp.exp(jnp.maximum(log_difficulty, _STEP_LIKE) / 2), arrays.item[:, None])
         lower, upper = _bounds(threshold.astype(self._dtype), arrays.code)
         truths = jnp.stack([take(own, arrays.item) for own in truth], 1)
-        by_tile = jnp.where(arrays.filled[:, None], log_between(lower, upper, truths, sd, scale, shift), 0).sum(0)
+        by_tile = add_rows(jnp.where(arrays.filled[:, None], log_between(lower, upper, truths, sd, scale, shift), 0))
         return jnp.zeros((self._cultures, len(informants[0]))).at[:, arrays.person].add(by_tile.astype(float))
 
     def program(self, arrays: Arrays) -> None:

@@ -33,6 +33,14 @@ def vectorised(options: Inference) -> bool:
     return not on_cpu() if options.vectorise_chains is None else options.vectorise_chains
 
 
+def compiler_options(chains: int) -> dict[str, Any]:
+    if not on_cpu():
+        return {}
+    # The first doubles the kernels of every short sum. With every core busy, the second only adds hand-overs.
+    skipped = ["tree_reduction_rewriter", *["cpu-parallel-task-assigner"] * (chains >= cores())]
+    return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
+
+
 class Runtime:
     """Threads for one fit. Compiled functions and NumPy release the interpreter's lock, so they run in parallel."""
 
@@ -40,12 +48,7 @@ class Runtime:
         self.mesh, self.stopped, self._device = mesh, False, chosen_device()
         # All devices of a mesh must meet the same calls in the same order.
         self._workers, self._compilers = (ThreadPoolExecutor(1 if mesh else count) for count in (cores(), 3))
-        self.options: dict[str, Any] = {}
-        if on_cpu():
-            self.options["xla_cpu_prefer_vector_width"] = 512
-            # The first doubles the kernels of every short sum. With every core busy, the second only adds hand-overs.
-            skipped = ["tree_reduction_rewriter", *["cpu-parallel-task-assigner"] * (chains >= cores())]
-            self.options["xla_disable_hlo_passes"] = ",".join(skipped)
+        self.options = compiler_options(chains)
 
     def _as_here(self, function: Callable, argument: Any) -> Any:
         """In another thread, with the settings of the fit's own."""

@@ -64,16 +64,20 @@ def _excess(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     return horner(_excess_polynomial(_bits(x)), 1 - 2 * _PIVOT * reciprocal) * reciprocal
 
 
+def _one_log(near_one: Array, odds: Array, otherwise: Array) -> Array:
+    """log(1 + odds) or log(otherwise). A short series stands in for log1p, which costs twice as much."""
+    series = odds * horner([(-1) ** k / (k + 1) for k in range(_bits(odds) // 8, -1, -1)], odds)
+    return jnp.where(~near_one | (odds > _SERIES_END), jnp.log(jnp.where(near_one, 1 + odds, otherwise)), series)
+
+
 def _tail(z: Float[Array, "*batch"]) -> tuple[Array, Array, Array]:
     """Log-survival, hazard and hazard - z, from one exp, one log and one polynomial."""
     z = jnp.asarray(z)
-    upper, bits, x = z >= 0, _bits(z), _capped(jnp.abs(z))
+    upper, x = z >= 0, _capped(jnp.abs(z))
     hazard = x + (excess := _excess(x))
     density = jnp.exp(-0.5 * x * x - LOG_SQRT_2PI)
     odds = density / (hazard - density)  # of lying beyond x
-    # log1p costs twice as much as log, and is needed only where a short series does as well.
-    series = odds * horner([(-1) ** k / (k + 1) for k in range(bits // 8, -1, -1)], odds)
-    log_term = jnp.where(upper | (odds > _SERIES_END), jnp.log(jnp.where(upper, SQRT_2PI * hazard, 1 + odds)), series)
+    log_term = _one_log(~upper, odds, SQRT_2PI * hazard)
     # Ending in a division, which XLA will not repeat, keeps the polynomial from being fused into every consumer.
     value = jnp.where(upper, hazard, density * hazard) / jnp.where(upper, 1, hazard - density)
     return (
@@ -131,13 +135,14 @@ def _interval(lower: Array, upper: Array, width: Array) -> tuple[Array, Array, A
     short, slight = jnp.where(narrow, width, 0), jnp.where(narrow, fall, 0)
     trapezoid = short * (1 + ratio) / 2 * (1 + (short * short - slight * slight) / 12)
     across, both = (near < 0) & ~narrow, near_hazard * far_hazard
-    mass = jnp.where(across, both - density * (far_hazard + ratio * near_hazard), far_hazard - ratio * near_hazard)
-    # One over the probability, which on one side of zero is in units of the near end's density.
-    inverse = jnp.where(narrow, 1, both) / jnp.where(narrow, trapezoid, mass)
-    steepness = inverse * jnp.where(across, density, 1)
+    outside = density * (far_hazard + ratio * near_hazard)
+    mass = jnp.where(across, both - outside, far_hazard - ratio * near_hazard)
+    # Across zero, the odds against the interval; otherwise the near end's density over the probability.
+    quotient = jnp.where(narrow, 1, jnp.where(across, outside, both)) / jnp.where(narrow, trapezoid, mass)
+    steepness = jnp.where(across, density * (1 + quotient), quotient)
     # The far end is the near one plus the width, which keeps two large slopes from cancelling.
     along = -steepness * one_minus_decay(fall)
-    value = jnp.where(across, 0, log_density) - jnp.log(inverse)
+    value = jnp.where(across, 0, log_density) - _one_log(across, jnp.where(across, quotient, 0), quotient)
     return value, jnp.where(mirrored, 0, along), jnp.where(mirrored, -along, 0), steepness * ratio
 
 

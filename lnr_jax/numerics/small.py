@@ -1,4 +1,4 @@
-"""Many small matrices at once, without LAPACK.
+"""Many small matrices at once, without LAPACK; and sums that XLA is slow at.
 
 On a CPU, jaxlib spreads a large batch of factorisations over its thread pool and waits for them inside that
 pool, which deadlocks when every core is running a chain.
@@ -49,3 +49,13 @@ def solve_lower(matrix: Matrices, vector: Vectors) -> Vectors:
         return rest - matrix[:, :, k] * solved[:, None], solved
 
     return jax.lax.scan(substitute, vector, jnp.arange(vector.shape[1]))[1].T
+
+
+def add_rows(values: Float[Array, "rows *rest"]) -> Float[Array, "*rest"]:
+    """A sum over the first axis. As a product, since XLA's CPU backend is several times slower at the plain one."""
+    return jnp.tensordot(jnp.ones(len(values), values.dtype), values, 1)
+
+
+def as_rows(values: Float[Array, "*rest"], rows: int) -> Float[Array, "rows *rest"]:
+    """A broadcast, whose gradient is an `add_rows`."""
+    return jnp.tensordot(jnp.ones((rows, 1), values.dtype), values[None], 1)

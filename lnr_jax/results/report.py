@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from lnr_jax.results.drawing import NothingToDraw
@@ -27,6 +28,12 @@ class Picture(NamedTuple):
     png: str  # in base 64; empty if it failed
 
 
+def _write_png(figure: Figure, file: io.BytesIO) -> None:
+    """Not by `savefig`, which draws everything twice."""
+    figure.set_dpi(_DPI)
+    FigureCanvasAgg(figure).print_png(file, metadata={"Software": None})
+
+
 def draw_all(drawers: Drawers) -> list[Picture]:
     """A drawer's docstring is its title and caption."""
     pictures = []
@@ -35,7 +42,7 @@ def draw_all(drawers: Drawers) -> list[Picture]:
         image = io.BytesIO()
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
-                draw().savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+                _write_png(draw(), image)
         except NothingToDraw:
             continue
         except Exception as error:  # a picture must not cost the fit

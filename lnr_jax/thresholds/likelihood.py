@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.numerics.arrow import Values
+from lnr_jax.numerics.small import add_rows, as_rows
 from lnr_jax.thresholds.answers import log_answer, select, styled
 
 
@@ -99,10 +100,10 @@ class Likelihood:
         self, items: Items, values: Float[Array, "dimensions people"], people: People
     ) -> Float[Array, "items people"]:
         """`values` are the traits, and then the log style."""
-        trait = values[:1]
+        trait, style = (as_rows(x, len(people.response)) for x in (values[0], jnp.exp(values[-1])))
         if self.traits > 1:
             trait = np.eye(self.dimensions, dtype=values.dtype)[list(self.trait_of)] @ values
-        location, scale = styled(self.variant, items.slope * trait - items.centre, jnp.exp(values[-1]))
+        location, scale = styled(self.variant, items.slope * trait - items.centre, style)
         return log_answer(self.logit, people.response, items.selected, location, scale)
 
     def by_category(
@@ -116,7 +117,7 @@ class Likelihood:
         return jnp.where(np.array(self.possible)[..., None], found, -jnp.inf)
 
     def given(self, items: Items, values: Float[Array, "dimensions people"], people: People) -> Float[Array, " people"]:
-        return self.by_answer(items, values, people).sum(0)
+        return add_rows(self.by_answer(items, values, people))
 
     def prepare(self, parameters: Parameters, people: People) -> tuple[Items, Population]:
         return self.items(parameters, people), population(parameters, people)
