@@ -107,7 +107,11 @@ def test_a_dry_run_names_every_mistake_and_writes_nothing(study):
         ),
         ("jobs: [{config: small.yaml, grid: {inference.seed: []}}]", "at least 1 item"),
         ('jobs: [{config: small.yaml}]\nslurm: {sbatch: {qos: "a\\nrm x"}}', "slurm.sbatch.qos"),
-        (f"jobs: [{{config: small.yaml, grid: {{a: &x {list(range(99))}, b: *x, c: *x}}}}]", "limit of 100,000 jobs"),
+        (
+            "jobs:\n- config: small.yaml\n  grid:\n"
+            f"    inference.seed: &x {list(range(99))}\n    inference.draws: *x\n    inference.warmup: *x\n",
+            "limit of 100,000 jobs",
+        ),
     ],
 )
 def test_a_mistake_in_the_batch_file_stops_it(study, text, expected):
