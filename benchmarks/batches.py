@@ -7,15 +7,12 @@ import argparse
 import json
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import CONFIGS, command
+from common import CONFIGS, command, print_calls, require
 from workloads import WORKLOADS
-
-from lnr_jax.machine import cores
 
 FITS = 200
 
@@ -51,19 +48,13 @@ def measure(name: str, folder: Path, fits: int, separate: int, together: int | N
     def call(i: int) -> None:
         run(cache, "fit", config, "--data", folder / f"{i}.csv", "--out", out := folder / f"fit-{i}", "--overwrite")
         ours, alone = (pd.read_csv(x / "summary.csv") for x in (folder / "batch" / jobs.job[f"{i}.csv"], out))
-        if ((ours.estimate - alone.estimate).abs() > 0.3 * alone.sd + 1e-9).any():
-            raise SystemExit(f"the batch and the call disagree on {i}.csv")
+        close = (ours.estimate - alone.estimate).abs() <= 0.3 * alone.sd.fillna(0) + 1e-9
+        require(close, f"the batch and the call disagree on {i}.csv")
 
     print(
         f"{name}: {fits} fits as a batch in {batched:.0f} s, {(jobs.status == 'converged').sum()} converged", flush=True
     )
-    call(0)
-    for at_once in (1, cores()):
-        began = time.perf_counter()
-        with ThreadPoolExecutor(at_once) as pool:
-            list(pool.map(call, range(separate)))
-        whole = (time.perf_counter() - began) * fits / separate
-        print(f"  as calls, {at_once} at a time: {whole:.0f} s, {whole / batched:.1f} times as long", flush=True)
+    print_calls(call, separate, fits, batched)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""What the benchmarks share: finding the peers, and timing the command line."""
+"""What the benchmarks share: finding the peers, timing the command line, and checking answers."""
 
 import json
 import os
@@ -6,8 +6,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lnr_jax.machine import cores
 
 HERE = Path(__file__).parent
 CONFIGS = HERE.parent / "configs"
@@ -44,6 +51,39 @@ def fit(config: Path | str, data: Path, out: Path, *options: str, **how) -> tupl
     config = config if isinstance(config, Path) else CONFIGS / f"{config}.yaml"
     timing = command("fit", config, "--data", data, "--out", out, "--overwrite", "--set=report=false", *options, **how)
     return json.loads((out / "run.json").read_text("utf-8")), timing
+
+
+def require(holds: object, complaint: str) -> None:
+    if not np.all(holds):
+        raise SystemExit(complaint)
+
+
+def rows_of(summary: Path, parameter: str) -> pd.DataFrame:
+    return pd.read_csv(summary, index_col=0).filter(regex=rf"^{parameter}(\[|$)", axis=0)
+
+
+def require_truth(summary: pd.DataFrame, truth: object, what: object) -> None:
+    """Estimates lie within their sds of the true values and follow them, which draws from the prior would not."""
+    errors = (summary.estimate.to_numpy() - truth) / summary.sd.to_numpy()
+    follows = np.corrcoef(summary.estimate, truth)[0, 1] > 0.5
+    require(follows and np.sqrt(np.mean(errors**2)) < 2.5, f"the fit of {what} misses the true values")
+
+
+def check_workload(data: Path, out: Path) -> None:
+    truth = json.loads(data.with_suffix(".truth.json").read_text())
+    name, ours = next(x for x in (("psi", "shift"), ("b", "shift_bias"), ("beta", "midpoint")) if x[0] in truth)
+    require_truth(rows_of(out / "summary.csv", ours), truth[name], data.name)
+
+
+def print_calls(call: Callable[[int], object], made: int, standing_for: int, batched: float) -> None:
+    """Separate calls beside a batch's seconds: in turn, and then one a core. The first call only warms the cache."""
+    call(0)
+    for at_once in (1, cores()):
+        began = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(call, range(made)))
+        whole = (time.perf_counter() - began) * standing_for / made
+        print(f"  as calls, {at_once} at a time: {whole:.0f} s, {whole / batched:.1f} times as long", flush=True)
 
 
 def script(name: str, *arguments: object) -> object:

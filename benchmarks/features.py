@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import command, fit, shown
+from common import command, fit, require, require_truth, rows_of, shown
 from workloads import scaled_threshold, wide
 
 import lnr_jax
@@ -44,13 +44,17 @@ def trials(
     )
 
 
+def crowd_truths(items: int) -> np.ndarray:
+    return np.random.default_rng(items).normal(0, 1.5, items)
+
+
 def crowd(rng: np.random.Generator, raters: int, items: int) -> pd.DataFrame:
     """Eight ratings an item, by raters who differ much in how many they give."""
     keenness = rng.lognormal(0, 1, raters)
     rater = np.concatenate([rng.choice(raters, 8, replace=False, p=keenness / keenness.sum()) for _ in range(items)])
     item = np.repeat(np.arange(items), 8)
     noise = rng.normal(size=len(item)) / np.sqrt(rng.gamma(6, 0.25, raters))[rater]
-    appraisal = rng.normal(0, 1.5, items)[item] + noise - rng.normal(0, 0.3, raters)[rater]
+    appraisal = crowd_truths(items)[item] + noise - rng.normal(0, 0.3, raters)[rater]
     return pd.DataFrame({"person": rater, "item": item, "response": 1 + np.digitize(appraisal, [-1.8, -0.6, 0.6, 1.8])})
 
 
@@ -64,8 +68,8 @@ def booklets(rng: np.random.Generator, people: int) -> pd.DataFrame:
 
 _SCALE = {"scale": [1, 5]}
 _SIGMA = "sigma", SIGMA
-# By feature: its two sizes, its data of a size, its config, and a parameter with its true value.
-FITS: dict[str, tuple[tuple, Callable, dict, tuple[str, float]]] = {
+# By feature: its two sizes, its data of a size, its config, and a parameter with its true value, or values.
+FITS: dict[str, tuple[tuple, Callable, dict, tuple[str, float | Callable]]] = {
     "unbalanced people": ((30, 300), lambda rng, n: trials(rng, 10 + rng.lognormal(5, 1, n).astype(int)), {}, _SIGMA),
     "eight options": ((20, 100), lambda rng, n: trials(rng, np.full(n, 320), options=8), {}, _SIGMA),
     # The defaults need many thousands of draws here, so this times a fixed number, and shows their ESS.
@@ -86,7 +90,7 @@ FITS: dict[str, tuple[tuple, Callable, dict, tuple[str, float]]] = {
     "sparse ratings": (
         (150, 1000), lambda rng, n: crowd(rng, n // 5, n),
         {"data": _SCALE | {"item": "item"}, "model": {"family": "consensus", "cultures": 1, "difficulty": "fixed"}},
-        ("truth_mean", 0),
+        ("truth", crowd_truths),
     ),
     "sparse answers": (
         (2000, 30_000), booklets, {"data": _SCALE, "model": {"family": "thresholds"}},
@@ -106,13 +110,17 @@ def time_fit(name: str, size: int, folder: Path, python: bool) -> dict:
     (table := make(np.random.default_rng(size), sizes[size])).to_csv(data := folder / "data.csv", index=False)
     (file := folder / "config.yaml").write_text(json.dumps(config))
     record, timing = fit(file, data, folder / "fit", allowed=(0, 3))
-    found = pd.read_csv(folder / "fit/summary.csv", index_col=0).loc[parameter]
-    # The guesses do not follow the default contaminant density, which a large fit can tell.
-    if abs(found.estimate - truth) > 5 * found.sd + 0.02 * truth:
-        raise SystemExit(f"{name}: {parameter} is {found.estimate:.3f}, not {truth}")
+    found = rows_of(folder / "fit/summary.csv", parameter)
+    if callable(truth):
+        require_truth(found, truth(sizes[size]), name)
+    else:  # The guesses do not follow the default contaminant density, which a large fit can tell.
+        require(abs(found.estimate - truth) <= 5 * found.sd + 0.02 * truth, f"{name}: {parameter} is not {truth}")
     row = {"rows": len(table), "process_s": timing.seconds, "peak_gb": timing.peak_gb, "converged": record["converged"]}
     row |= {"draws": record["diagnostics"].get("draws"), "min_ess": record["diagnostics"].get("min_ess_bulk")}
-    return row | ({"python_s": timed(lnr_jax.fit_config, file, table, progress=False)[1]} if python else {})
+    if python:
+        fitted, row["python_s"] = timed(lnr_jax.fit_config, file, table, progress=False)
+        require(abs(fitted.summary().estimate[found.index] - found.estimate) <= found.sd, f"{name}: Python differs")
+    return row
 
 
 def time_scoring(size: int, folder: Path) -> dict:
@@ -121,8 +129,8 @@ def time_scoring(size: int, folder: Path) -> dict:
     lnr_jax.fit(lnr_jax.Thresholds(), table[:1000], data=_SCALE, report=False, progress=False, out=folder / "fit")
     timing = command("score", folder / "fit", data, "--out", folder / "scores.csv")
     scores, seconds = timed(lnr_jax.score, folder / "fit", table)
-    if np.corrcoef(scores["trait"], truth["theta"])[0, 1] < 0.75:
-        raise SystemExit("the scores do not follow the true traits")
+    for found in (scores, pd.read_csv(folder / "scores.csv")):
+        require(np.corrcoef(found["trait"], truth["theta"])[0, 1] > 0.75, "the scores do not follow the true traits")
     return {"rows": len(table), "process_s": timing.seconds, "peak_gb": timing.peak_gb, "python_s": seconds}
 
 
@@ -131,13 +139,10 @@ def time_workflow(size: int, folder: Path) -> Iterator[tuple[str, dict]]:
     fitted = lnr_jax.fit(lnr_jax.Race(), table, report=False, progress=False, out=(out := folder / "fit"))
     for title, verb, work in (("LOO", "compare", lnr_jax.compare), ("the report", "report", lnr_jax.Fit.report)):
         timing, (found, seconds) = command(verb, out, allowed=(0, 3)), timed(work, fitted)
-        # With so many trials a parameter, LOO is near DIC.
-        if (
-            "could not be drawn" in found
-            if verb == "report"
-            else abs(2 * found.table.elpd_loo.iloc[0] + fitted.run["dic"]) > 0.01 * len(table)
-        ):
-            raise SystemExit(f"{title} is wrong")
+        if verb == "report":
+            require("could not be drawn" not in found, "a picture failed")
+        else:  # With so many trials a parameter, LOO is near DIC.
+            require(abs(2 * found.table.elpd_loo + fitted.run["dic"]) < 0.01 * len(table), "LOO is far from DIC")
         yield title, {"rows": len(table), "process_s": timing.seconds, "peak_gb": timing.peak_gb, "python_s": seconds}
 
 

@@ -1,6 +1,6 @@
 """Throughput of each family's likelihood and of the race's augmentation, beside the stock forms, on one core or a GPU.
 
-python benchmarks/kernels.py [--families NAME ...] [--shapes OBSERVATIONSxCHAINS ...]
+python benchmarks/kernels.py [--families NAME ...] [--shapes OBSERVATIONSxCHAINS ...]    # or paperxCHAINS
 """
 
 import argparse
@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 if __name__ == "__main__":
@@ -21,7 +22,7 @@ import numpy as np
 import pandas as pd
 import plain_numpyro
 import stock_sites
-from common import CONFIGS, shown
+from common import CONFIGS, require, shown
 from numpyro import handlers
 from peers import arrays, program
 from workloads import WORKLOADS
@@ -38,8 +39,9 @@ FAMILIES = {
     "consensus": ("ltrm", "ltrm", 1500, "ratings"),
     "thresholds": ("stm", "stm-bayes", 96_024, "ratings"),
 }
-SHAPES = ("1e3x1", "1e4x1", "1e5x1", "1e6x1", "1e7x1", "1e4x32", "1e4x1024")
+SHAPES = ("paperx1", "1e3x1", "1e4x1", "1e5x1", "1e6x1", "1e7x1", "1e4x32", "1e4x1024")
 TOLERANCE = {"float32": 1e-4, "float64": 1e-6}  # relative
+_ROUNDING = 1e-12  # of the value, in a difference of two
 _A_CALL = 2e6  # observations
 _STOCK_MOST = 2e6  # observations; the stock form has its data as constants, which take minutes to compile beyond
 
@@ -85,7 +87,8 @@ def ours(family: str, table, dtype: str) -> tuple[Kernel, Callable[[], dict]]:
 
     data = jax.device_put(model.data)
     sites = {
-        k: x if k in model.start else x + 0.3 * rng.random(x.shape) for k, x in at_start(data, model.start).items()
+        name: x + (0.02 if name in model.start else 0.3) * rng.random(x.shape)
+        for name, x in at_start(data, model.start).items()
     }
 
     def peers_sites() -> dict:
@@ -116,69 +119,73 @@ def seconds_a_call(call: Callable[[], object]) -> float:
     return float(np.median(times))
 
 
-def run(kernel: Kernel, observations: int, chains: int, gradient: bool) -> tuple[float, float, dict]:
+def run(
+    kernel: Kernel, observations: int, chains: int, gradient: bool, tuned: bool = True
+) -> tuple[float, float, dict]:
     """Seconds an evaluation, and the first chain's value and gradient.
 
-    As in a sampler, one compiled call makes many evaluations in turn. Both sides get the same compiler options.
+    As in a sampler, one compiled call makes many evaluations in turn. `tuned` is our compiler options.
     """
     one = jax.value_and_grad(kernel.log_likelihood) if gradient else lambda *x: (kernel.log_likelihood(*x), {})
     turns = int(np.clip(_A_CALL // (observations * chains), 1, 50))
     shape, function = (turns, *[chains] * (chains > 1)), jax.vmap(one, (0, None)) if chains > 1 else one
     sites = {name: jnp.broadcast_to(x, (*shape, *x.shape)) for name, x in kernel.sites.items()}
     in_turn = jax.jit(lambda sites, data: jax.lax.map(lambda own: function(own, data), sites))
-    call = partial(in_turn.lower(sites, kernel.data).compile(compiler_options(chains=cores())), sites, kernel.data)
+    options = compiler_options(chains=cores()) if tuned else None
+    call = partial(in_turn.lower(sites, kernel.data).compile(options), sites, kernel.data)
     value, slopes = jax.tree.map(lambda x: np.asarray(x[(0,) * len(shape)], float), call())
     return seconds_a_call(call) / turns, float(value), slopes
 
 
 def _check(what: str, found: float, expected: float, tolerance: float) -> None:
-    if not abs(found - expected) <= tolerance * abs(expected):
-        raise SystemExit(f"{what} is {found}, not {expected}")
+    require(abs(found - expected) <= tolerance * abs(expected), f"{what} is {found}, not {expected}")
 
 
-def slope_by_differences(kernel: Kernel, direction: dict) -> float:
-    value, step = jax.jit(kernel.log_likelihood), 1e-6
-    ahead, behind = (
-        value({k: x + s * direction[k] for k, x in kernel.sites.items()}, kernel.data) for s in (step, -step)
-    )
-    return float(ahead - behind) / (2 * step)
+def differences(kernel: Kernel) -> dict[str, tuple[np.ndarray, float]]:
+    """By site: a small random step, and the change in the value that it makes."""
+    value, rng, found = jax.jit(kernel.log_likelihood), np.random.default_rng(0), {}
+    for name, x in kernel.sites.items():
+        step = 1e-5 * rng.choice([-1, 1], x.shape)
+        ahead, behind = (value(kernel.sites | {name: x + own}, kernel.data) for own in (step, -step))
+        found[name] = step, float(ahead - behind) / 2
+    return found
 
 
-def measure_family(
-    family: str, observations: float, chains: int, dtypes: tuple[str, ...] = ("float64", "float32")
-) -> list[dict]:
-    """Each value is checked against the stock form, and each gradient against differences in float64."""
+def measure_family(family: str, observations: float, chains: int) -> list[dict]:
+    """Each value is checked against the stock form, and each site's gradient against differences in float64."""
     table, rows = make_table(family, observations), []
     count = len(table) if family == "race" else table.iloc[:, 1:].size
     with full_precision():
         exact, translate = ours(family, table, "float64")
         peers_sites = translate() if count <= _STOCK_MOST else None
-        expected, direction, slope = float(jax.jit(exact.log_likelihood)(exact.sites, exact.data)), {}, 0.0
-    for dtype in dtypes:
+        expected, changes = float(jax.jit(exact.log_likelihood)(exact.sites, exact.data)), differences(exact)
+    for dtype, gradient in product(("float64", "float32"), (False, True)):
         with full_precision():
-            kernel = exact if dtype == "float64" else ours(family, table, dtype)[0]
-            found = {gradient: run(kernel, count, chains, gradient) for gradient in (False, True)}
-            if not direction:
-                direction = {k: np.sign(x) * np.abs(kernel.sites[k]) for k, x in found[True][2].items()}
-                slope = slope_by_differences(exact, direction)
-        _check(f"{family}'s slope", sum(np.sum(x * direction[k]) for k, x in found[True][2].items()), slope, 1e-3)
-        for gradient, (seconds, value, _) in found.items():
-            _check(f"{family}'s value", value, expected, TOLERANCE[dtype])
-            row = {"family": family, "work": "value and gradient" if gradient else "value", "precision": dtype}
-            row |= {"observations": count, "chains": chains, "ns": 1e9 * seconds / count / chains}
-            if peers_sites:
-                with jax.enable_x64(dtype == "float64"):
-                    theirs, value, _ = run(stock(family, table, peers_sites, dtype), count, chains, gradient)
-                _check(f"{family}'s stock value", value, expected, TOLERANCE[dtype])
-                row |= {"peer_ns": 1e9 * theirs / count / chains, "ratio": theirs / seconds}
-            rows.append(shown(row))
+            if not gradient:
+                kernel = exact if dtype == "float64" else ours(family, table, dtype)[0]
+            seconds, value, slopes = run(kernel, count, chains, gradient)
+        _check(f"{family}'s value", value, expected, TOLERANCE[dtype])
+        for name, slope in slopes.items():
+            step, change = changes[name]
+            allowed = 1e-3 * np.linalg.norm(slope * step) + _ROUNDING * abs(expected)
+            require(abs(np.sum(slope * step) - change) <= allowed, f"{family}'s gradient for {name} is wrong")
+        row = {"family": family, "work": "value and gradient" if gradient else "value", "precision": dtype}
+        row |= {"observations": count, "chains": chains, "ns": 1e9 * seconds / count / chains}
+        if peers_sites:
+            with jax.enable_x64(dtype == "float64"):
+                peer = stock(family, table, peers_sites, dtype)
+                theirs, value = min(run(peer, count, chains, gradient, tuned)[:2] for tuned in (True, False))
+            _check(f"{family}'s stock value", value, expected, TOLERANCE[dtype])
+            row |= {"peer_ns": 1e9 * theirs / count / chains, "ratio": theirs / seconds}
+        rows.append(shown(row))
     return rows
 
 
 def measure(families: list[str], shapes: list[str]) -> list[dict]:
     rows = []
-    for observations, chains in ((float(n), int(c)) for n, c in (shape.split("x") for shape in shapes)):
+    for size, chains in ((n, int(c)) for n, c in (shape.split("x") for shape in shapes)):
         for family in families:
+            observations = FAMILIES.get(family, FAMILIES["race"])[2] if size == "paper" else float(size)
             if family == "augmentation":
                 rows += [shown(augmentation.measure(2, x, int(observations), chains)) for x in ("float64", "float32")]
             else:

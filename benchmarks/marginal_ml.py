@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from common import CONFIGS, HERE, fit, shown
+from common import CONFIGS, HERE, fit, require, shown
 from workloads import write
 
 import lnr_jax
@@ -44,10 +44,8 @@ def measure(out: Path, models: Sequence[str] = ("stm", "grm")) -> Iterator[dict]
     for model in models:
         records, timings = zip(*(fit(model, data, out / f"{model}-fit") for _ in range(REPEATS)), strict=True)
         peer = pd.DataFrame([run_mirt(model, data) for _ in range(REPEATS if model == "grm" else 1)])
-        if abs(records[0]["log_likelihood"] - peer.log_likelihood[0]) > _MOST_DIFFERENCE:
-            raise SystemExit(
-                f"the log-likelihoods of {model} differ: {records[0]['log_likelihood']}, {peer.log_likelihood[0]}"
-            )
+        difference = abs(records[0]["log_likelihood"] - peer.log_likelihood[0])
+        require(difference <= _MOST_DIFFERENCE, f"the log-likelihoods of {model} differ by {difference}")
         cold, later, theirs = (
             statistics.median(x.seconds for x in timings),
             later_fit(model, data),

@@ -3,7 +3,7 @@
     benchmarks/install_peers.sh
     python benchmarks/run.py [SECTION ...] [--fastest-peers] [--out DIR]
 
-A section replaces its own earlier results in that folder. Every timing checks its answer, and a wrong one ends the run.
+A section replaces its own earlier results in that folder. A wrong answer ends the run.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def answers(args: argparse.Namespace) -> Iterable[dict]:
 SECTIONS: dict[str, Callable[[argparse.Namespace], Iterable[dict]]] = {
     "start-up": lambda _: scaling.start_up(),
     "kernels": lambda _: script("kernels.py"),
-    "stan-gradient": lambda args: [stan_gradient.measure(args.out)],
+    "stan-gradient": lambda args: stan_gradient.measure(args.out),
     "answers": answers,
     "marginal-ml": lambda args: marginal_ml.measure(args.out),
     "scaling": lambda _: scaling.growth(),
@@ -56,6 +56,7 @@ def plot(sections: dict[str, list[dict]]) -> Figure:
     figure = Figure((13, 7.5), layout="constrained")
     axes = figure.subplot_mosaic([["race", "consensus", "thresholds"], ["answers"] * 3])
     kernels = [x for x in sections.get("kernels", []) if x["work"] == "value and gradient" and x["chains"] == 1]
+    kernels.sort(key=lambda row: row["observations"])
     for (family, precision), own in pd.DataFrame(kernels).groupby(["family", "precision"]) if kernels else []:
         ax, colour = axes[family], "C0" if precision == "float32" else "C1"
         ax.loglog(own.observations, own.ns, "o-", color=colour, label=f"lnr_jax, {precision}")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import HERE, fit, script, shown
+from common import HERE, check_workload, fit, require, rows_of, script, shown
 from workloads import write
 
 # Chains, warm-up and draws. The shortened runs favour the peer.
@@ -32,7 +32,7 @@ PEER_SETTINGS = {
     ("stm", "numpyro"): (2, 500, 1000),
 }
 WORKLOADS, PEERS = (list(dict.fromkeys(names)) for names in zip(*PEER_SETTINGS, strict=True))
-_RATIOS = {"ratio": "time_to_answer_s", "warm_ratio": "warm_answer_s"}
+_RATIOS = {"ratio": "time_to_answer_s", "ratio_to_our_warm": "warm_answer_s"}  # a peer is always cold
 _MOST_Z, _RELIABLE_ESS = 5, 50  # a peer with fewer effective draws does not know its own error
 CONFIGS = {"race-lexical-ar-strong": "race-lexical-ar", "stm": "stm-bayes", "stm-small": "stm-bayes"}
 # A parameter to compare, by the start of the workload's name: ours, and the peers'.
@@ -53,6 +53,7 @@ def run_peer(peer: str, workload: str, data: Path, out: Path, shorten: int) -> d
 def run_ours(workload: str, data: Path, out: Path, method: str, seed: int, cache: Path | None, *more: str) -> dict:
     options = *more, f"--seed={seed}", f"--set=inference.method={method}"
     record, timing = fit(CONFIGS.get(workload, workload), data, out, *options, cache=cache)
+    check_workload(data, out)
     sampling, ess = record["seconds"]["sampling"], record["diagnostics"]["min_ess_bulk"]
     return {
         "workload": workload,
@@ -77,14 +78,13 @@ def cold_and_warm(workload: str, data: Path, out: Path, method: str, repeats: in
     return cold | {"warm_answer_s": warm["time_to_answer_s"], "warm_process_s": warm["process_s"]}
 
 
-def largest_disagreement(workload: str, ours: Path, theirs: Path) -> float:
-    """Between posterior means, in joint Monte Carlo errors: a timing counts only with the right answer."""
-    files, names = (ours / "summary.csv", theirs), COMPARED[workload.partition("-")[0]]
-    mine, peer = (
-        pd.read_csv(f, index_col=0).filter(regex=rf"^{n}\[", axis=0) for f, n in zip(files, names, strict=True)
-    )
+def check_agreement(workload: str, ours: Path, theirs: Path) -> float | str:
+    """The largest difference between posterior means, in joint Monte Carlo errors."""
+    mine, peer = map(rows_of, (ours / "summary.csv", theirs), COMPARED[workload.partition("-")[0]])
     error = np.hypot(mine.sd.to_numpy() / np.sqrt(mine.ess_bulk.to_numpy()), peer.mcse_mean.to_numpy())
-    return round(float(np.abs((mine.estimate.to_numpy() - peer["mean"].to_numpy()) / error).max()), 1)
+    z = np.abs((mine.estimate.to_numpy() - peer["mean"].to_numpy()) / error)[peer.ess_bulk > _RELIABLE_ESS]
+    require(z <= _MOST_Z, f"{theirs.name} and lnr_jax differ by {z.max(initial=0):.1f} Monte Carlo errors")
+    return round(float(z.max()), 1) if len(z) else "too few draws"
 
 
 def measure(
@@ -97,9 +97,7 @@ def measure(
             yield shown(ours := cold_and_warm(workload, data, folder, method, repeats))
         for peer in (peer for peer in peers if (workload, peer) in PEER_SETTINGS):
             row = run_peer(peer, workload, data, out, shorten)
-            z = largest_disagreement(workload, folder, out / f"{workload}.{peer}.csv")
-            if z > _MOST_Z and row["min_ess"] > _RELIABLE_ESS:
-                raise SystemExit(f"{peer} and lnr_jax differ by {z} Monte Carlo errors on {workload}")
+            z = check_agreement(workload, folder, out / f"{workload}.{peer}.csv")
             row = {name: row[name] for name in ("workload", "engine", "time_to_answer_s", "sampling_s", "min_ess")}
             ratios = {name: row["time_to_answer_s"] / ours[x] for name, x in _RATIOS.items()}
             yield shown(row | ratios | {"largest_z": z})

@@ -167,6 +167,24 @@ def test_the_summed_out_density_equals_enumeration(x64, monkeypatch, people, ite
     np.testing.assert_allclose(differences, -2 * np.log(2), atol=1e-8)
 
 
+def test_a_grid_with_blanks_has_the_density_of_its_tiles_and_the_slopes_of_its_differences(x64, monkeypatch):
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame(product(range(4), range(5)), columns=["person", "item"]).drop([2, 11, 19])
+    ratings = panel(cells.assign(response=np.arange(17) % 4), scale=[0, 3], item="item")
+    sites, models = random_sites(rng, 4, 5), []
+    for most_items in (5, 0):
+        monkeypatch.setattr("lnr_jax.consensus.model._MOST_GRID_ITEMS", most_items)
+        models.append(ConsensusModel(ratings, rough_fit(ratings, 2, 0), True, {}, "float64"))
+    grid, tiles = (lambda x, m=m: log_density(m.program, (jax.device_put(m.arrays),), {}, x)[0] for m in models)
+    assert [m.arrays.item.shape[1] == 1 for m in models] == [True, False]
+    (value, slopes), tiles = jax.jit(jax.value_and_grad(grid))(sites), jax.jit(tiles)
+    np.testing.assert_allclose(value, tiles(sites), 1e-12)
+    for name in sites.keys() - {"share"}:
+        step = 1e-6 * rng.normal(size=np.shape(sites[name]))
+        ahead, behind = (tiles(sites | {name: sites[name] + x}) for x in (step, -step))
+        np.testing.assert_allclose(np.sum(slopes[name] * step), (ahead - behind) / 2, 1e-6, 1e-12, err_msg=name)
+
+
 def test_switched_labels_are_undone_draw_by_draw():
     rng = np.random.default_rng(0)
     ratings, switched = sparse_ratings(rng, 4, 3), rng.random((2, 20)) < 0.5

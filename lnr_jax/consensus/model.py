@@ -23,7 +23,7 @@ from lnr_jax.consensus.starts import Rough
 from lnr_jax.consensus.variables import Reporter
 from lnr_jax.data.design import Slot
 from lnr_jax.data.ratings import Ratings
-from lnr_jax.data.tiles import Tiles
+from lnr_jax.data.tiles import MAX_WIDTH, Tiles
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.sites import MAX_SHARED
 from lnr_jax.numerics.arrow import Values
@@ -33,6 +33,7 @@ from lnr_jax.regression.parameter import PERSON
 from lnr_jax.regression.priors import Prior, PriorBook
 
 _MOSTLY_FILLED = 0.5
+_MOST_GRID_ITEMS = 4 * MAX_WIDTH  # rounding grows with the length of a single-precision sum
 _STEP_LIKE = -30.0  # below this log difficulty an item is a step function to rounding, and products would overflow
 
 
@@ -50,7 +51,7 @@ class Arrays(NamedTuple):
 def _arrange(ratings: Ratings) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The first four of `Arrays`. A full grid needs no gather or scatter by rating."""
     items, people = len(ratings.items), len(ratings.people)
-    if len(ratings.code) >= _MOSTLY_FILLED * items * people:
+    if items <= _MOST_GRID_ITEMS and len(ratings.code) >= _MOSTLY_FILLED * items * people:
         grid = np.full((items, people), MISSING, ratings.code.dtype)
         grid[ratings.item, ratings.person] = ratings.code
         if (filled := grid != MISSING).sum() == len(ratings.code):  # no rating is repeated
