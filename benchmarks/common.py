@@ -18,6 +18,11 @@ from lnr_jax.machine import cores
 
 HERE = Path(__file__).parent
 CONFIGS = HERE.parent / "configs"
+# A child reports its own peak memory, since the figure that its parent can read starts at the parent's.
+_MEASURED = """
+import atexit; atexit.register(lambda: print(open("/proc/self/status").read()))
+from lnr_jax.run.cli import app; app()
+"""
 
 if (_peers := Path(os.environ.get("PEERS", HERE / "out/peers")).absolute()).exists():
     os.environ["PATH"] += f"{os.pathsep}{_peers / 'bin'}"
@@ -34,16 +39,15 @@ class Timing(NamedTuple):
 
 def command(*arguments: object, cache: Path | None = None, allowed: tuple[int, ...] = (0,)) -> Timing:
     """`lnr-jax` as a whole process, from an empty compilation cache unless one is given."""
-    words = [sys.executable, "-c", "from lnr_jax.run.cli import app; app()", *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
+    words = [sys.executable, "-c", _MEASURED, *map(str, arguments)]
+    with tempfile.TemporaryDirectory() as empty:
         began, environment = time.perf_counter(), os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)}
-        process = subprocess.Popen(words, env=environment, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        if process.returncode not in allowed:
-            output.seek(0)
-            raise RuntimeError(f"lnr-jax {' '.join(words[3:])} failed:\n{output.read().decode()[-2000:]}")
-    return Timing(seconds, round(usage.ru_maxrss / 2**20, 2), process.returncode)
+        process = subprocess.run(words, env=environment, capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+    if process.returncode not in allowed:
+        raise RuntimeError(f"lnr-jax {' '.join(words[3:])} failed:\n{process.stderr[-2000:]}")
+    peak_kb = int(process.stdout.rpartition("VmHWM:")[2].split()[0])
+    return Timing(seconds, round(peak_kb / 2**20, 2), process.returncode)
 
 
 def fit(config: Path | str, data: Path, out: Path, *options: str, **how) -> tuple[dict, Timing]:

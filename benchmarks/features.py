@@ -28,7 +28,6 @@ def trials(
     options: int = 2,
     slope: float = 0,
     item_sd: float = 0,
-    shift_sd: float = 0.15,
 ) -> pd.DataFrame:
     """`counts` has each person's number of trials. One in a hundred is a guess."""
     person, item = np.repeat(np.arange(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
@@ -36,9 +35,12 @@ def trials(
     advantage = rng.normal(0.9, 0.2, len(counts))[person] + slope * x + rng.normal(0, item_sd, counts.max())[item]
     mu = rng.normal(0, 0.2, (len(counts), 1))[person] + rng.normal(0, 0.1, (len(counts), options))[person]
     finish = mu - advantage[:, None] * np.eye(options)[key] + SIGMA * rng.normal(size=mu.shape)
-    rt, response = rng.lognormal(-1.3, shift_sd, len(counts))[person] + np.exp(finish.min(1)), finish.argmin(1)
+    rt, response = rng.lognormal(-1.3, 0.15, len(counts))[person] + np.exp(finish.min(1)), finish.argmin(1)
     guess = rng.random(len(rt)) < 0.01
-    rt[guess], response[guess] = rng.uniform(0.05, 2, guess.sum()), rng.integers(options, size=guess.sum())
+    rt[guess], response[guess] = (
+        np.median(rt) * np.abs(rng.standard_cauchy(guess.sum())) + 0.001,
+        rng.integers(options, size=guess.sum()),
+    )
     return pd.DataFrame(
         {"person": person, "item": item, "stimulus": key, "x": x.round(3), "response": response, "rt": rt.round(4)}
     )
@@ -72,13 +74,7 @@ _SIGMA = "sigma", SIGMA
 FITS: dict[str, tuple[tuple, Callable, dict, tuple[str, float | Callable]]] = {
     "unbalanced people": ((30, 300), lambda rng, n: trials(rng, 10 + rng.lognormal(5, 1, n).astype(int)), {}, _SIGMA),
     "eight options": ((20, 100), lambda rng, n: trials(rng, np.full(n, 320), options=8), {}, _SIGMA),
-    # The defaults need many thousands of draws here, so this times a fixed number, and shows their ESS.
-    "ten trials each": ((300, 3000), lambda rng, n: trials(rng, np.full(n, 10)), {"inference": {"draws": 300}}, _SIGMA),
-    "ten trials each, one shift and rate": (
-        (300, 3000), lambda rng, n: trials(rng, np.full(n, 10), shift_sd=0),
-        {"model": {"mu": "0 + accumulator + match + (match || person)", "shift": "1", "contaminants": {"rate": "1"}}},
-        _SIGMA,
-    ),
+    "ten trials each": ((300, 3000), lambda rng, n: trials(rng, np.full(n, 10)), {}, _SIGMA),
     "continuous covariates": (
         (20, 200), lambda rng, n: trials(rng, np.full(n, 400), slope=0.15),
         {"model": {"mu": "0 + accumulator + match * x + (0 + accumulator + match | person)"}}, _SIGMA,
@@ -113,8 +109,8 @@ def time_fit(name: str, size: int, folder: Path, python: bool) -> dict:
     found = rows_of(folder / "fit/summary.csv", parameter)
     if callable(truth):
         require_truth(found, truth(sizes[size]), name)
-    else:  # The guesses do not follow the default contaminant density, which a large fit can tell.
-        require(abs(found.estimate - truth) <= 5 * found.sd + 0.02 * truth, f"{name}: {parameter} is not {truth}")
+    else:
+        require(abs(found.estimate - truth) <= 5 * found.sd, f"{name}: {parameter} is not {truth}")
     row = {"rows": len(table), "process_s": timing.seconds, "peak_gb": timing.peak_gb, "converged": record["converged"]}
     row |= {"draws": record["diagnostics"].get("draws"), "min_ess": record["diagnostics"].get("min_ess_bulk")}
     if python:

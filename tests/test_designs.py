@@ -3,6 +3,7 @@
 import math
 from statistics import NormalDist
 
+import features
 import jax
 import mpmath
 import numpy as np
@@ -217,6 +218,16 @@ def test_true_values_are_recovered_where_ignoring_the_design_is_biased(design):
     assert right.converged
     assert len(z) == len(truth)
     assert z.abs().max() < z_limit(len(z)) < biased.abs().max() / 2
+
+
+@pytest.mark.slow
+def test_many_people_with_ten_trials_each_converge_on_the_true_values():
+    """Chains that start at the joint mode stay there, with shifts a third too long."""
+    fit = lnr_jax.fit(Race(), features.trials(np.random.default_rng(5), np.full(1000, 10)), progress=False)
+    truth = pd.Series({"sigma": features.SIGMA, "log_shift_Intercept": -1.3, "mu_match": -0.9})
+    found = fit.summary().loc[truth.index]
+    assert fit.converged
+    assert (abs(found.estimate - truth) < z_limit(len(truth)) * found.sd).all()
 
 
 @pytest.mark.slow

@@ -194,6 +194,8 @@ def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Posi
     """Some L-BFGS steps in whitened coordinates, and the log-density gained."""
     offsets = _offsets(target, geometry, position)
     moves = np.arange(len(position)) >= sum(target.partition[:2]) * target.model.holds_start
+    sites = target.layout.sites.items()
+    free = target.layout.pack({name: np.full(site.shape, name not in target.model.held) for name, site in sites})
 
     def average(position: Position) -> tuple[float, Position]:
         values, gradients = zip(*(target.probe(position + x, geometry.stand_ins)[:2] for x in offsets), strict=True)
@@ -202,14 +204,14 @@ def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Posi
     before, _ = average(position)
 
     def loss(whitened: Position) -> tuple[float, Position]:
-        value, gradient = average(position + geometry.root.times(whitened))
+        value, gradient = average(position + free * geometry.root.times(whitened))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1 + abs(before), np.zeros_like(whitened)  # finite, so that the line search backs off
-        return before - value, -geometry.root.transpose_times(gradient) * moves
+        return before - value, -geometry.root.transpose_times(free * gradient) * moves
 
     limits = {"maxiter": 60, "maxfun": 100, "gtol": 0.02}
     found = minimize(loss, np.zeros_like(position), jac=True, method="L-BFGS-B", options=limits)
-    return position + geometry.root.times(found.x), -found.fun
+    return position + free * geometry.root.times(found.x), -found.fun
 
 
 def find_mode(target: Target) -> tuple[Position, Geometry]:

@@ -65,6 +65,8 @@ class Model:
     """
     holds_start: bool = False
     """Keep all but the people at `start` until warm-up, since the joint mode is far from the posterior's bulk."""
+    held: tuple[str, ...] = ()
+    """Single sites to keep at `start` until warm-up, for the same reason."""
     overfits: bool = False
     """Whether the effects are so many for the data that their joint mode would mislead the shared parameters."""
     has_walls: bool = False

@@ -10,6 +10,8 @@ from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
 
+_FEW_TRIALS_EACH = 30
+
 
 def with_default_formulas(model: Race, trials: Trials) -> Race:
     def pooled(terms: str) -> str:
@@ -25,13 +27,19 @@ def with_default_formulas(model: Race, trials: Trials) -> Race:
     return model.model_copy(update=update)
 
 
+def has_few_trials(model: Race, trials: Trials) -> bool:
+    """Whether the mode would overfit each person's shift and contaminant rate, to where chains can barely move."""
+    return bool(model.contaminants and np.median(np.bincount(trials.person.codes)) < _FEW_TRIALS_EACH)
+
+
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
     """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
     rt, by_person = trials.timed, pd.Series(trials.timed).groupby(trials.person.codes)
     by_share = by_person.quantile([0, 0.1, 0.5, 0.95]).unstack()
     fastest, fast, middle, slow = by_share.fillna(by_share.median()).to_numpy().T[:, trials.person.codes]
     # A shift that starts near zero can stay there, explaining fast guesses as race trials.
-    shift = 0.7 * fast if model.contaminants else np.minimum(0.7 * fast, 0.85 * fastest)
+    shift = (0.5 if has_few_trials(model, trials) else 0.7) * fast
+    shift = shift if model.contaminants else np.minimum(shift, 0.85 * fastest)
     has_shift = (model.shift or "").strip() != "0"
     lost = np.arange(len(trials.accumulators))[:, None] != trials.choice
     finish = np.log(np.where(np.isnan(rt), middle, rt.clip(fast, slow)) - shift * has_shift) + 0.7 * lost

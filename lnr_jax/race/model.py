@@ -20,7 +20,7 @@ from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.race import autoregression
 from lnr_jax.race.contaminants import ContaminantTimes
-from lnr_jax.race.defaults import parameters_of, with_default_formulas
+from lnr_jax.race.defaults import has_few_trials, parameters_of, with_default_formulas
 from lnr_jax.race.draws import Recorder
 from lnr_jax.race.halves import Halves, split_series
 from lnr_jax.race.likelihood import Observed, TrialParameters, log_likelihood
@@ -225,6 +225,7 @@ class RaceModel:
         """Without the sweep, which `with_sweep` adds."""
         predictors, shift, ar1 = self.predictors.values(), self.predictors.get("shift"), self.options.ar1
         start = {name: value for predictor in predictors for name, value in predictor.start.items()}
+        held = (shift, self.predictors.get("contaminant_rate")) if has_few_trials(self.options, self.trials) else ()
         return Model(
             self.program,
             self.arrays,
@@ -235,6 +236,7 @@ class RaceModel:
             latents=self._first_latents() if ar1 else None,
             has_deviance=not ar1,
             report=self.report,
+            held=tuple(site for x in held if x and x.person_site for site in x.start),
             overfits=_FEW_TRIALS * sum(np.size(x) for x in start.values()) > len(self.trials.rt),
             whitens_well=True,
             signature=(
