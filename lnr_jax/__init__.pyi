@@ -6,6 +6,7 @@ from .consensus.options import Consensus as Consensus
 from .data.options import Data as Data
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .errors import MisfitWarning as MisfitWarning
 from .inference.options import Inference as Inference
 from .numerics.truncated import truncated_normal as truncated_normal
 from .race.distribution import LognormalRace as LognormalRace

@@ -27,6 +27,10 @@ class ConvergenceWarning(UserWarning):
     """The fit finished without meeting the convergence rules."""
 
 
+class MisfitWarning(UserWarning):
+    """The fitted model does not reproduce the data."""
+
+
 @contextmanager
 def blame(*key: str | int) -> Iterator[None]:
     """Attach an option's path to the errors raised inside that have none."""

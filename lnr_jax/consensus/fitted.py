@@ -13,7 +13,9 @@ from lnr_jax.consensus.options import Consensus
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.table import Table
+from lnr_jax.results.adequacy import Check
 from lnr_jax.results.fitted import Pointwise, Section, in_pieces
+from lnr_jax.results.rating_checks import category_use, item_correlations
 from lnr_jax.results.ratings import FittedRatings
 from lnr_jax.results.result import Result
 
@@ -34,6 +36,10 @@ class FittedModel(FittedRatings):
             return {
                 "response": np.array([own.at(i).respond(self.ratings, rng) for i in range(len(own.truth))], np.int8)
             }
+
+    def checks(self, sets: dict[str, np.ndarray]) -> list[Check]:
+        ratings, codes, advice = self.ratings, sets["response"], "Try more cultures, with model.difficulty set to free."
+        return [*category_use(ratings, codes, advice), item_correlations(ratings, codes, advice)]
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
         own, ratings = Draws.of(draws), self.ratings

@@ -179,6 +179,17 @@ class Variables:
             )
         return float(high - low if covariate.as_factor() else 2 * sd)
 
+    def _contrast_key(self, factor: Factor) -> str | None:
+        return next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
+
+    def reference(self, factor: Factor) -> str:
+        """The level that treatment contrasts leave out; under other contrasts, the first."""
+        contrast = self.contrasts.get(self._contrast_key(factor) or "", "treatment")
+        if isinstance(contrast, dict) or not contrast.startswith("treatment"):
+            return factor.levels[0]
+        compared = set(_contrast_matrix(factor.levels, contrast)[0])
+        return next(level for level in factor.levels if level not in compared)
+
     def _code_factor(self, factor: Factor, contrasted: bool) -> tuple[Axis, list[Slot]]:
         description = f"factor with {len(factor.levels)} level{'s' * (len(factor.levels) > 1)}"
         if not contrasted:
@@ -188,7 +199,7 @@ class Variables:
             raise InputError(
                 f"{factor.name} is {factor.levels[0]!r} on every row, so it can have no effect. Remove it."
             )
-        key = next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
+        key = self._contrast_key(factor)
         with blame("model", "contrasts", key or ""):
             labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
         self.coding[factor.name] = f"{description}; {how}"

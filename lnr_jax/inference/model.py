@@ -1,6 +1,6 @@
 """What a model gives the engines: a NumPyro program, and optional hints."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -75,6 +75,9 @@ class Model:
     """Given the draws so far, which have not converged: whether more would be wasted."""
     whitens_well: bool = False
     """Whether the posterior is known to be near Gaussian once whitened, so that NUTS would only cost more."""
+
+    members: Sequence[str] = ()
+    """The labels of the plate's members, by which messages name them."""
 
     signature: Hashable | None = None
     """All that the program and the sweep depend on besides `data`. Models that agree in it share compiled code."""

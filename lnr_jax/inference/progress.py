@@ -25,6 +25,7 @@ _TITLES = {
     "replicates": "Fitting replicates",
     "checks": "Checking the jobs",
     "jobs": "Fitting",
+    "verdict": "Comparing the fit with the data",
     "predictive": "Simulating from the fit",
 }
 

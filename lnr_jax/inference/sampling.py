@@ -13,7 +13,7 @@ from lnr_jax.inference.deviance import criterion
 from lnr_jax.inference.geometry import Geometry
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.options import Inference
-from lnr_jax.inference.outcome import Outcome
+from lnr_jax.inference.outcome import Outcome, Verdict
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.summary import summarise
 from lnr_jax.inference.target import Target
@@ -25,6 +25,7 @@ _MARGIN = 1.15
 MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
 _MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
 _STORED_BYTES, _WORKING_BYTES = 10, 3000  # for each parameter: in a stored draw and its copies, and in a chain
+_EARLY_CHECK, _STANDING_STILL = 30, 2.0  # after a collapsed warm-up: so many draws, and the R-hat that ends the fit
 _ROUND = 50  # iterations between updates of the progress bar
 
 
@@ -41,6 +42,9 @@ class Sampler(Protocol):
 
     def advance(self, iterations: int) -> tuple[Positions, Stats]:
         """At least this many positions a chain, with their statistics."""
+
+    def collapse(self) -> str:
+        """If warm-up left a step too short for a whole trajectory, a clause that says so and names any cause."""
 
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """Told after a failed check: the least ESS a draw, and whether too many recent transitions diverged."""
@@ -117,6 +121,8 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
     del saved  # which would keep a second copy of the draws
     for _ in sampler.warm_up(progress):
         checkpoint()
+    if sampler.collapse() and not (store.drawn or options.draws):
+        store.goal = min(store.goal, _EARLY_CHECK)
     while True:
         with progress.phase("sampling", total=(goal := store.goal), completed=store.drawn):
             while (count := min(_ROUND, goal - store.drawn)) > 0:
@@ -128,6 +134,9 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
             checkpoint()  # so that the pieces are freed
             summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
             verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
+        if (collapse := sampler.collapse()) and not summary.r_hat.max() < _STANDING_STILL:
+            verdict = Verdict([collapse, *verdict.problems], verdict.figures | {"collapsed": True})
+            break
         # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
         hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains
         if verdict.converged or hopeless or goal == budget or options.chains < MIN_CHAINS:
@@ -140,6 +149,7 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         shortfall = options.min_ess / (efficiency * stats.diverging.size)
         growth = np.clip(_MARGIN * shortfall, *GROWTH) if shortfall > 1 else GROWTH[1]
         store.checked, store.goal = goal, min(budget, _ROUND * math.ceil(growth * goal / _ROUND))
+        store.goal = max(store.goal, _first_goal(options))
     verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
     by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in store.sums.items()}
     if target.model.has_deviance:

@@ -86,5 +86,8 @@ class StockSampler:
         self._states, history = self._chains.advance(self._states, plans, *self._common)
         return history
 
+    def collapse(self) -> str:
+        return ""  # its steps are not in units of the posterior's spread
+
     def adjust(self, efficiency: float, diverging: bool) -> None:
         """NumPyro's tuning is left as it is."""

@@ -9,6 +9,7 @@ import numpy as np
 from blackjax.mcmc.hmc import HMCState
 from scipy.special import ndtri
 
+from lnr_jax.errors import listing
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
 from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE
 from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, rescale, translate
@@ -23,6 +24,8 @@ _QUARTER_TURN = math.pi / 2  # after this long, a standard normal's draw is inde
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_STEPS = 128
 _SHORTEST = 2 * _QUARTER_TURN / _MAX_STEPS  # below this step, the limit on steps cuts trajectories short
+_BEYOND_HELP = _SHORTEST / 10  # the last window of warm-up cannot raise such a step to `_SHORTEST`
+_STEEP = 5.0  # times the typical person's whitened gradient
 _MAX_REACH = 12.0
 _GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
@@ -114,11 +117,27 @@ class WhitenedSampler:
                     progress.advance(BATCH)
                     yield
                 finish(concatenate_draws(self._histories[len(self._histories) // 5 :]))
-                self._window, self._histories = self._window + 1, []
+                beyond_help = self._window > 0 and self._step_size < _BEYOND_HELP
+                self._window, self._histories = len(windows) if beyond_help else self._window + 1, []
                 yield
+                if beyond_help:
+                    break
             while self._tries_steps and self._window < (last := len(windows) + _MAX_TRIALS):
                 self._window = last if self._try_step() else self._window + 1
                 yield
+
+    def collapse(self) -> str:
+        if self._step_size >= _SHORTEST:
+            return ""
+        text = f"warm-up collapsed: its step size fell to {self._step_size:.1g}, and the chains hardly move"
+        if members := self._target.model.members:
+            blocks = [self._target.partition.split(x.whitened.logdensity_grad)[2] for x in self._states]
+            steepness = np.linalg.norm(np.reshape(blocks, (len(blocks), len(members), -1)), axis=2).max(0)
+            steep = np.flatnonzero(steepness > max(_STEEP * np.median(steepness), steepness.max() / _STEEP))
+            if len(steep):
+                names = listing((members[i] for i in steep[np.argsort(-steepness[steep])]), 5)
+                text += f"; the posterior has a spike or a cliff for {'people' if steep[1:].size else 'person'} {names}"
+        return text
 
     def tune_step_size(self, stats: Stats, gain: float = 1.0) -> None:
         """The acceptance rate is about 2 Phi(-c step^2), which can be solved for the step."""

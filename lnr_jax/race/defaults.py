@@ -6,24 +6,81 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lnr_jax.data.labels import quoted
+from lnr_jax.data.table import Table
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
 
 _FEW_TRIALS_EACH = 30
+_FEW_ERRORS = 10  # it takes about so many to tell the losers' sigma from the winners'
+_USUAL_ERRORS = 0.1  # their share of the trials, where it is not known
+_TOO_EARLY, _OFTEN_EARLY = 0.15, 0.25  # seconds, and a share of a person's trials
 
 
-def with_default_formulas(model: Race, trials: Trials) -> Race:
-    def pooled(terms: str) -> str:
-        return f"{terms} + ({terms} | person)" if len(trials.person.levels) > 1 else terms
+def _by_person(terms: str, trials: Trials) -> str:
+    return f" + ({terms} | person)" if len(trials.person.levels) > 1 else ""
 
-    mu = "0 + accumulator + match" if len(trials.accumulators) > 1 else "1"
+
+def _default_mu(trials: Trials) -> str:
+    if len(trials.accumulators) == 1:
+        return "1" + _by_person("1", trials)
     if trials.accumulators == ["correct", "error"] and trials.stimulus is None:
-        mu = "0 + accumulator"
-    update: dict[str, Any] = {"mu": model.mu or pooled(mu), "shift": model.shift or "0 + person"}
+        return "0 + accumulator" + _by_person("0 + accumulator", trials)
+    terms = "0 + accumulator + match"
+    # Two options have four means, as words and nonwords differ in both speed and accuracy.
+    two_stimuli = len(trials.accumulators) == 2 and trials.key is not None and np.ptp(trials.key) > 0
+    both_race = trials.nogo is None and trials.available is None
+    stimulus = f" + {quoted(trials.stimulus)}" if trials.stimulus and two_stimuli and both_race else ""
+    return terms + stimulus + _by_person(terms, trials)
+
+
+def anticipators(trials: Trials) -> list[str]:
+    """People who often answer before they can have seen the stimulus.
+
+    With a sigma of their own, the race would chase those times with a huge sigma and a shift just below them.
+    """
+    early = (trials.response >= 0) & (trials.rt < _TOO_EARLY)
+    shares = np.bincount(trials.person.codes, early) / np.bincount(trials.person.codes)
+    if np.nanmedian(trials.timed) < 2 * _TOO_EARLY:  # a task that fast has no such bound
+        return []
+    return [trials.person.levels[i] for i in np.flatnonzero(shares > _OFTEN_EARLY)]
+
+
+def _matching_term(model: Race, trials: Trials, table: Table) -> str | None:
+    """The name in formulas of the accumulator that is correct, if there is one."""
+    if trials.stimulus is None:
+        return None if trials.key is None else "accumulator" if "match" in table.frame else "match"
+    explicit = f"match({quoted(trials.stimulus)})"
+    if trials.key is None:  # some trials have no correct option
+        return explicit if explicit in (model.mu or "") else None
+    return explicit if "match" in table.frame else "match"
+
+
+def _default_sigma(model: Race, trials: Trials, table: Table, observed: bool) -> str:
+    """With one sigma, errors are as slow as correct responses, and the contaminants are left to explain fast ones."""
+    if any(name.split("[")[0].strip() == "sigma" for name in model.priors):
+        return "1"  # the only model that has a parameter of that name
+    match, trials_each = _matching_term(model, trials, table), np.bincount(trials.person.codes)
+    errors_each = trials_each * _USUAL_ERRORS
+    if observed and trials.key is not None:
+        errors_each = np.bincount(trials.person.codes, (trials.choice >= 0) & (trials.choice != trials.key))
+    terms = f"1 + {match}" if match and errors_each.sum() >= _FEW_ERRORS else "1"
+    if np.median(trials_each) < _FEW_TRIALS_EACH or anticipators(trials):
+        return terms
+    return terms + _by_person(terms if np.median(errors_each) >= _FEW_ERRORS else "1", trials)
+
+
+def with_default_formulas(model: Race, trials: Trials, table: Table, observed: bool) -> Race:
+    """Unless the responses are `observed`, they are placeholders, and only the design counts."""
+    pooled = "1" + _by_person("1", trials)
+    update: dict[str, Any] = {
+        "mu": model.mu or _default_mu(trials),
+        "sigma": model.sigma or _default_sigma(model, trials, table, observed),
+        "shift": model.shift or (pooled if model.contaminants else "0 + person"),
+    }
     if model.contaminants:
-        update["shift"] = model.shift or pooled("1")
-        update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled("1")})
+        update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled})
     return model.model_copy(update=update)
 
 
@@ -47,7 +104,7 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
     typical, leading = np.log(np.nanmedian(rt)), np.log(0.6 * np.nanquantile(rt, 0.1))
     mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
     sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
-    parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma)}
+    parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma or "")}
     if has_shift:
         onset = Parameter(
             "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 
 from lnr_jax.race.contaminants import ContaminantTimes
@@ -22,14 +21,6 @@ class Recorder:
     trials: Trials
     series: Series | None
     contaminant: ContaminantTimes | None
-
-    def _deadline(self) -> Float[np.ndarray, " trials"]:
-        """If only the time-outs' are known, a person's latest serves for the answered trials."""
-        if (trials := self.trials).deadline is not None:
-            return trials.deadline
-        known = pd.Series(np.where(trials.response < 0, trials.rt, np.nan))
-        latest = known.fillna(known.groupby(trials.person.codes).transform("max")).fillna(known.max())
-        return latest.fillna(np.inf).to_numpy()
 
     def _race(
         self, rows: np.ndarray | slice, values: TrialParameters, rho: float | None, rng: np.random.Generator
@@ -55,7 +46,7 @@ class Recorder:
 
     def __call__(self, values: TrialParameters, rho: float | None, rng: np.random.Generator) -> Drawn:
         """As `Trials` has them, from values by row. A trial that would be trimmed is drawn again."""
-        trials, deadline = self.trials, self._deadline()
+        trials, deadline = self.trials, self.trials.deadlines
         rt, response = np.empty(len(deadline)), np.empty(len(deadline), int)
         rows: np.ndarray | slice = np.s_[:]
         for _ in range(_MAX_REDRAWS):

@@ -14,6 +14,7 @@ from lnr_jax.data.labels import Factor
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.errors import listing
+from lnr_jax.race.checks import RaceChecks
 from lnr_jax.race.contaminants import ContaminantTimes
 from lnr_jax.race.draws import Recorder
 from lnr_jax.race.likelihood import TrialParameters, log_likelihood
@@ -23,6 +24,7 @@ from lnr_jax.race.tallies import Event, window_ends
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.fitted import FittedFormula
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT
+from lnr_jax.results.adequacy import Check
 from lnr_jax.results.fitted import Fitted, Pointwise, Section, draw_count, in_pieces, thinned
 from lnr_jax.results.result import Result
 
@@ -30,6 +32,7 @@ LINKS = {"mu": IDENTITY, "sigma": LOG, "shift": LOG, "contaminant_rate": LOGIT}
 OFTEN = 0.05  # a contaminant rate
 NEAR_ZERO = 0.1  # of the typical person's shift
 _SUMMARY_DRAWS = 400
+_LIMIT_FACTOR = 3  # times the 99% quantile
 
 Formulas = dict[str, FittedFormula]
 
@@ -65,11 +68,9 @@ class FittedModel(Fitted):
             "rt": trials.rt.round(6),
         })  # fmt: skip
 
-    def formulas(
-        self, draws: xr.Dataset, variables: Variables | None = None, *, new_people: bool = False, without: str = ""
-    ) -> Formulas:
+    def formulas(self, draws: xr.Dataset, variables: Variables | None = None, *, without: str = "") -> Formulas:
         return {
-            name: FittedFormula(name, LINKS[name], text, variables or self.variables, draws, new_people=new_people)
+            name: FittedFormula(name, LINKS[name], text, variables or self.variables, draws)
             for name, text in self.run["formulas"].items()
             if name != without
         }
@@ -84,6 +85,12 @@ class FittedModel(Fitted):
         """The formulas' factors that vary by trial, other than the person."""
         found = {name: factor for formula in self.summarised.values() for name, factor in formula.factors.items()}
         return {name: factor for name, factor in found.items() if name != self.trials.person.name}
+
+    @cached_property
+    def time_limit(self) -> float:
+        """The seconds up to which a time counts in a mean, since a long pause or a heavy tail would swamp it."""
+        limit = _LIMIT_FACTOR * np.quantile(self.trials.rt[self.trials.response >= 0], 0.99)
+        return float(f"{limit:.1g}")
 
     def by_option(self, values: dict[str, Any]) -> TrialParameters:
         """From each formula's values, whose first axis is options or has length 1."""
@@ -102,6 +109,13 @@ class FittedModel(Fitted):
             rho = float(draws["rho"].values.flat[i]) if series else None
             rt[i], response[i] = record(self.by_option({name: x[i] for name, x in values.items()}), rho, rng)
         return {"rt": rt if self.trials.nogo is None else np.where(response < 0, np.nan, rt), "response": response}
+
+    @property
+    def person_labels(self) -> list[str]:
+        return self.trials.person.levels
+
+    def checks(self, sets: dict[str, np.ndarray]) -> list[Check]:
+        return list(RaceChecks(self, sets["rt"], sets["response"]))
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
         trials, formulas, late = self.trials, self.formulas(draws), self.trials.response < 0

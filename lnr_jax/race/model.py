@@ -72,7 +72,7 @@ class RaceModel:
     ) -> None:
         """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
         self.trials = trials = read_trials(table, data, options, observed=observed)
-        self.options = options = with_default_formulas(options, trials)
+        self.options = options = with_default_formulas(options, trials, table, observed)
         self.series = read_series(table, data, trials.person)
         if options.ar1 and self.series is None:
             raise InputError("AR(1) needs the order of the trials. Name its column in data.order.", ("model", "ar1"))
@@ -239,6 +239,7 @@ class RaceModel:
             held=tuple(site for x in held if x and x.person_site for site in x.start),
             overfits=_FEW_TRIALS * sum(np.size(x) for x in start.values()) > len(self.trials.rt),
             whitens_well=True,
+            members=self.trials.person.levels,
             signature=(
                 *self.formulas.items(),
                 *(x.person_site for x in predictors),

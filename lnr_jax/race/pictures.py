@@ -19,9 +19,9 @@ from lnr_jax.race.sets import (
     conditions_of,
     count_cells,
     make_sets,
-    ratio,
 )
 from lnr_jax.regression.groups import cross
+from lnr_jax.results.adequacy import ratio
 from lnr_jax.results.drawing import (
     COLOURS,
     FAINT,

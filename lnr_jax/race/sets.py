@@ -10,6 +10,7 @@ from lnr_jax.data.labels import Factor
 from lnr_jax.errors import InputError
 from lnr_jax.race.fitted import FittedModel
 from lnr_jax.regression.groups import cross
+from lnr_jax.results.adequacy import ratio
 
 QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 MIN_TRIALS = 5  # for a quantile or a bin's accuracy
@@ -67,10 +68,6 @@ def count_cells(
 ) -> Float[np.ndarray, "sets cells"]:
     sets = zip(*np.broadcast_arrays(cell, weights), strict=True)
     return np.array([np.bincount(own, weight, cells) for own, weight in sets])
-
-
-def ratio(top: np.ndarray, bottom: np.ndarray, least: int = 1) -> np.ndarray:
-    return np.where(bottom >= least, top, np.nan) / np.maximum(bottom, 1)
 
 
 def cell_quantiles(sets: Sets) -> tuple[Float[np.ndarray, "sets cells"], Float[np.ndarray, "sets cells quantiles"]]:

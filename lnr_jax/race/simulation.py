@@ -51,9 +51,13 @@ class Simulator(DesignSimulator):
         table = design_table(simulation) if design is None else design
         self._table = table = _with_placeholders(table, data, model, np.random.default_rng(0))
         exclude_and_derive(table, data if design is not None else data.model_copy(update={"exclude": []}))
+        if model.sigma is None and "sigma" in simulation.parameters:
+            model = model.model_copy(update={"sigma": "1"})
         self._race = race = RaceModel(table, data, model, "float64", observed=observed)
-        self._data, self._model, self.size = data, model, len(table)
+        self._data, self._model, self.size = data, race.options, len(table)
         given = {name: x for name, x in simulation.parameters.items() if name not in race.switched_off}
+        if given and model.mu is None and (term := f"mu_{race.trials.stimulus}") in race.ranges:
+            given.setdefault(term, 0.0)  # the stimuli differ only if the user asks for that
         if not observed and race.trials.deadline is None:
             raise InputError("simulating time-outs needs every trial's deadline.", ("data", "deadline"))
         if not isinstance(rho := given.get("rho", 0), str) and np.max(np.abs(rho)) >= 1:

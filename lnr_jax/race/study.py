@@ -13,6 +13,7 @@ from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.race.audit import audit_trials
 from lnr_jax.race.autocorrelation import check_autocorrelation
+from lnr_jax.race.defaults import anticipators
 from lnr_jax.race.model import RaceModel, refuse_sweep
 from lnr_jax.race.options import Race
 from lnr_jax.race.sweep import with_sweep
@@ -29,6 +30,12 @@ class Study:
         self._model, self._inference = with_sweep(race, conjugate=inference.method == "gibbs"), inference
         self.options = race.options
         self._facts, self._doubts = audit_trials(table, data, race.trials)
+        if model.sigma is None and (hasty := anticipators(race.trials)):
+            self._doubts.append(
+                f"These people often answered before they can have seen the stimulus: {listing(hasty)}. The race "
+                "cannot describe them, they distort the population's estimates, and while they are in, the default "
+                "sigma is the same for everyone. If they did not do the task, leave them out, and report that."
+            )
         self.data = race.resolved(data)
 
     def model(self) -> Model:
@@ -39,6 +46,7 @@ class Study:
         return [
             *self._facts,
             *([series.audit()] if series else []),
+            *(f"Formula for {name}: {text.strip()}" for name, text in self._race.formulas.items()),
             *(f"Predictor {name}: {how}" for name, how in coding.items()),
             *(f"Warning: {doubt}" for doubt in self._doubts),
         ]

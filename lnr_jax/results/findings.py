@@ -11,6 +11,7 @@ import xarray as xr
 from lnr_jax.devices import current_device
 from lnr_jax.inference.outcome import Outcome, per_unit
 from lnr_jax.results.result import Result, stored_table
+from lnr_jax.results.stragglers import stragglers
 
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
 
@@ -49,6 +50,8 @@ def make_result(
     run = {
         "converged": outcome.verdict.converged,
         "problems": outcome.verdict.problems,
+        "fits_data": None,
+        "misfits": [],
         "method": outcome.method,
         "device": device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})",
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
@@ -60,4 +63,6 @@ def make_result(
         "per_unit": per_unit(outcome.posterior),
         "versions": dict(versions()),
     }
-    return kind(tree, run, outcome.summary.drop(columns="variable"))
+    result = kind(tree, run, outcome.summary.drop(columns="variable"))
+    run["stragglers"] = stragglers(result)
+    return result

@@ -1,7 +1,7 @@
 """A fitted model beside its data. Each family says how to replicate and score the data; the rest is done here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -11,10 +11,12 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from lnr_jax.machine import require_memory
+from lnr_jax.results.adequacy import Adequacy, Check, judge_fit
 from lnr_jax.results.result import Result
 
 REPLICATES = 100
 _MAX_REPLICATED = 8_000_000  # observations over all replicates, unless their number is given
+_CHECKED, _LEAST_CHECKED = 1_500_000, 20  # the same for the verdict on fit, and its fewest replicates
 _PIECE = 500_000  # log-likelihoods held at once by a core
 
 Piece = tuple[Int[np.ndarray, " piece"], Float[np.ndarray, "piece draws"]]  # observations, and their log-likelihoods
@@ -77,6 +79,14 @@ class Fitted(ABC):
     def pointwise(self, draws: xr.Dataset) -> Pointwise: ...
 
     @abstractmethod
+    def checks(self, sets: dict[str, Float[np.ndarray, "sets rows"]]) -> list[Check]:
+        """What the verdict on fit compares. `sets` are the variables of `observed`, and then their replicates."""
+
+    @property
+    @abstractmethod
+    def person_labels(self) -> Sequence[str]: ...
+
+    @abstractmethod
     def model_in_words(self) -> str: ...
 
     def sections(self) -> list[Section]:
@@ -114,6 +124,14 @@ class Fitted(ABC):
         if isinstance(stored, xr.DataTree) and draw_count(stored.to_dataset()) >= draw_count(draws):
             return stored.to_dataset()
         return self.predictive(draws, self.run["config"]["inference"]["seed"])
+
+    def adequacy(self) -> Adequacy:
+        """With more observations the gaps that matter lie further out, so fewer replicates will do."""
+        draws = thinned(self.posterior, int(np.clip(_CHECKED // self.size, _LEAST_CHECKED, REPLICATES)))
+        made = self.replicate(draws, np.random.default_rng([self.run["config"]["inference"]["seed"], 5]))
+        sets = {name: np.concatenate([self.observed[name].values[None], x]) for name, x in made.items()}
+        with np.errstate(all="ignore"):  # a statistic may be undefined in a replicate
+            return judge_fit(self.checks(sets), self.person_labels)
 
     def beside_replicates(self, name: str) -> Float[np.ndarray, "sets rows"]:
         """The data, and then their replicates."""

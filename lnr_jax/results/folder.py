@@ -12,7 +12,10 @@ from lnr_jax.errors import InputError
 from lnr_jax.files import sync
 
 RECORD = "run.json"
-_TABLES = ("autocorrelation.csv", "candidates.csv", "differences.csv", "scree.csv", "recovery.csv", "replicates.csv")
+_TABLES = (
+    "autocorrelation.csv", "candidates.csv", "differences.csv", "fit_checks.csv", "scree.csv", "recovery.csv",
+    "replicates.csv",
+)  # fmt: skip
 _OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv", *_TABLES)
 _LOCK, _STAGE, _OLD = ".lnr-jax.lock", ".lnr-jax-saving", "old-"
 _TRIAL_BYTES = 200_000  # about the smallest fit; only a write shows a quota

@@ -35,6 +35,15 @@ def _estimation(run: dict[str, Any]) -> str:
     return f"{text} Estimates are posterior means with central 95% intervals."
 
 
+def _fit_in_words(run: dict[str, Any]) -> str:
+    if run.get("fits_data") is None:
+        return ""
+    outcome = "no gap was" if run["fits_data"] else "SOME GAPS WERE"
+    return (
+        f"The data were compared with replicates from the fit, and {outcome} both beyond chance and of practical size."
+    )
+
+
 def methods_paragraph(run: dict[str, Any], model: str) -> str:
     left_out = [f"{count:,} ({reason})" for reason, count in run["data"].get("left_out", {}).items() if count]
     priors = [f"{name} ~ {prior}" for name, prior in run.get("priors", {}).items()]
@@ -46,6 +55,7 @@ def methods_paragraph(run: dict[str, Any], model: str) -> str:
         f"The priors, with normal distributions given by their sd, were: {'; '.join(priors)}." * bool(priors),
         _estimation(run),
         "THE FIT DID NOT CONVERGE." * (not run["converged"]),
+        _fit_in_words(run),
         f"We used {versions}, with seed {run['config']['inference']['seed']}.",
     ]
     return " ".join(filter(None, sentences))

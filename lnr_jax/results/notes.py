@@ -9,7 +9,29 @@ from lnr_jax.errors import listing
 _FALSE_ALARM = 0.05  # over all lags
 
 
-def verdict(run: dict[str, Any]) -> str:
+def fit_verdict(run: dict[str, Any]) -> str:
+    """Its first sentence. Those in `misfits` follow it."""
+    if run.get("fits_data") is None:
+        return "Whether the model fits the data was not checked."
+    if run["fits_data"]:
+        return "The model fits the data: no check finds a gap that is both beyond chance and large enough to matter."
+    return "MISFIT: the model does not reproduce the data as follows, so be wary of estimates that rest on these."
+
+
+def _remedy_for_chains(run: dict[str, Any]) -> str:
+    if run["diagnostics"].get("collapsed"):
+        return "Leave out any people named who did not do the task, or simplify the terms that vary by person."
+    usual = (
+        "Allow more draws (inference.max_draws), raise inference.target_accept if transitions diverged, or simplify "
+        "the terms named."
+    )
+    if people := run.get("stragglers"):
+        whose = f"{'person' if len(people) == 1 else 'people'} {listing(people)}"
+        return f"The chains mix far worse for {whose} than for the others: look at their data. {usual}"
+    return usual
+
+
+def convergence_verdict(run: dict[str, Any]) -> str:
     figures, problems = run["diagnostics"], "; ".join(run["problems"])
     if run["method"] == "mml":
         if not run["converged"]:
@@ -31,10 +53,7 @@ def verdict(run: dict[str, Any]) -> str:
             "Use an MCMC engine for intervals that you publish."
         )
     if not run["converged"]:
-        return (
-            f"NOT CONVERGED: {problems}. Do not report these estimates. Allow more draws (inference.max_draws), "
-            "raise inference.target_accept if transitions diverged, or simplify the terms named."
-        )
+        return f"NOT CONVERGED: {problems}. Do not report these estimates. {_remedy_for_chains(run)}"
     return (
         f"Converged with {figures['chains']} chains of {figures['draws']} draws: "
         f"bulk ESS at least {figures['min_ess_bulk']:.0f}, tail ESS at least {figures['min_ess_tail']:.0f}, "

@@ -35,6 +35,10 @@ class FittedRatings(Fitted):
             "answer": pd.Categorical.from_codes(answer, labels),
         })  # fmt: skip
 
+    @property
+    def person_labels(self) -> list[str]:
+        return self.ratings.people.astype(str).tolist()
+
     def size_in_words(self) -> str:
         ratings = self.ratings
         people = len(np.unique(ratings.person))

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from lnr_jax.results.drawing import NothingToDraw
 from lnr_jax.results.fitted import Section
+from lnr_jax.results.notes import convergence_verdict, fit_verdict
 from lnr_jax.results.result import Result
 
 MAX_ROWS = 200
@@ -71,6 +72,7 @@ def render_fit(
     population = fit.population()
     technical = population.index.str.match("log_|logit_|sd_|cor_") & ("formulas" in fit.run)
     return render(
-        "fit", fit=fit, run=fit.run, natural=population[~technical], technical=population[technical], tables=tables,
+        "fit", verdicts=(convergence_verdict(fit.run), fit_verdict(fit.run)), fit=fit, run=fit.run,
+        natural=population[~technical], technical=population[technical], tables=tables,
         pictures=draw_all(drawers), sections=sections, methods=methods, replicates=replicates,
     )  # fmt: skip

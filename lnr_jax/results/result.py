@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.inference.summary import row_names
-from lnr_jax.results.notes import notes, verdict
+from lnr_jax.results.notes import convergence_verdict, fit_verdict, notes
 
 
 def stored_table(table: pd.DataFrame) -> xr.Dataset:
@@ -28,6 +28,16 @@ class Result:
     @property
     def converged(self) -> bool:
         return self.run["converged"]
+
+    @property
+    def fits_data(self) -> bool | None:
+        """Whether the model reproduces the data; None if that was not checked."""
+        return self.run.get("fits_data")
+
+    @property
+    def misfits(self) -> list[str]:
+        """A sentence for each way in which it does not, with the size of the gap and what to try."""
+        return list(self.run.get("misfits", []))
 
     def summary(self) -> pd.DataFrame:
         """A row for each parameter: posterior mean or ML estimate, sd or standard error, 95% interval, diagnostics."""
@@ -69,8 +79,8 @@ class Result:
         return notes(self.run)
 
     def verdict(self) -> str:
-        """Whether to trust the fit, and if not, what to do."""
-        return verdict(self.run)
+        """Whether the fit converged, whether the model fits the data, and if not, what to do."""
+        return "\n".join([convergence_verdict(self.run), fit_verdict(self.run), *(f"- {x}" for x in self.misfits)])
 
     def population(self) -> pd.DataFrame:
         """The rows of the summary that are not per person, per item or per cell."""

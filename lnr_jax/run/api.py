@@ -13,7 +13,7 @@ from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.sources import Source, open_table
 from lnr_jax.devices import use_device
-from lnr_jax.errors import ConvergenceWarning, InputError
+from lnr_jax.errors import ConvergenceWarning, InputError, MisfitWarning
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
@@ -23,9 +23,11 @@ from lnr_jax.run.fit import Fit, load
 from lnr_jax.run.fitting import fit_into, run_config
 
 
-def _warn_unless_converged(fit: Fit) -> Fit:
+def _warn_of_verdict(fit: Fit) -> Fit:
     if not fit.converged:
         warnings.warn(fit.verdict(), ConvergenceWarning, stacklevel=3)
+    elif fit.misfits:
+        warnings.warn(fit.verdict(), MisfitWarning, stacklevel=3)
     return fit
 
 
@@ -51,7 +53,7 @@ def fit(
     With `out`, the fit is saved to that folder as `lnr-jax fit` saves it, with checkpoints on the way.
     """
     config = Config.model_validate({"model": model, "data": data or {}, "inference": inference or {}, "report": report})
-    return _warn_unless_converged(_run(config, source, progress, out, overwrite))
+    return _warn_of_verdict(_run(config, source, progress, out, overwrite))
 
 
 def fit_config(
@@ -66,7 +68,7 @@ def fit_config(
     """Fit a YAML config. `source` replaces its data, and `settings` are those of `--set`, and `out` is as in `fit`."""
     file = ConfigFile(Path(path), settings)
     with file.locating_errors():
-        return _warn_unless_converged(_run(file.config, source, progress, out, overwrite))
+        return _warn_of_verdict(_run(file.config, source, progress, out, overwrite))
 
 
 def fit_numpyro(
@@ -98,7 +100,7 @@ def fit_numpyro(
     shown = Progress(show=progress)
     with use_device(options.device):
         findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
-        return _warn_unless_converged(make_result(Fit, findings, record, shown.seconds))
+        return _warn_of_verdict(make_result(Fit, findings, record, shown.seconds))
 
 
 def score(

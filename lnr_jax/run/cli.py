@@ -267,21 +267,30 @@ def predict(
     fit: FitPath,
     conditions: Annotated[list[str], typer.Argument(metavar="COLUMN[=A,B]...", help="Alone, a factor's every level.")],
     contrast: Annotated[
-        bool, typer.Option("--contrast", help="Differences from the first column's first value.")
+        bool, typer.Option("--contrast", help="Differences from the first column's reference level, or first value.")
+    ] = False,
+    race_only: Annotated[
+        bool, typer.Option("--race-only", help="The race without contaminants, a deadline or a window.")
     ] = False,
     out: Annotated[Path | None, typer.Option(help="A CSV file for the table.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Predict a race's accuracy and mean times in conditions, or their contrasts, with intervals."""
+    """Predict a race's accuracy and mean times in conditions, or their contrasts, beside the observed ones."""
     with _plain_errors():
         _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
         from lnr_jax.run.fit import load
 
-        pairs = (text.partition("=") for text in conditions)
-        wanted, fitted = {name: next(csv.reader([values])) if values else None for name, _, values in pairs}, load(fit)
-        table = (fitted.contrast if contrast else fitted.predict)(wanted)
-        typer.echo(table.to_string(float_format="{:.3f}".format))
+        wanted: dict[str, list[str] | None] = {}
+        for name, _, values in (text.partition("=") for text in conditions):
+            if name in wanted:
+                raise InputError(f"{name} is given twice. List all its values at once, as in {name}=a,b.")
+            wanted[name] = next(csv.reader([values])) if values else None
+        fitted = load(fit)
+        table = (fitted.contrast if contrast else fitted.predict)(wanted, race_only=race_only)
+        typer.echo(f"{table.to_string(float_format='{:.3f}'.format, na_rep='')}\n{table.attrs['note']}")
         _write_table(table, out)
+    if fitted.misfits:
+        typer.echo("\n- ".join(["MISFIT: the model does not reproduce all of the data.", *fitted.misfits]))
     if not fitted.converged:
         typer.echo("The fit did NOT CONVERGE, so do not report these.")
         raise typer.Exit(NOT_CONVERGED)

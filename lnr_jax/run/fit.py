@@ -20,7 +20,7 @@ from lnr_jax.results import storage
 from lnr_jax.results.fitted import Fitted, draw_count, thinned
 from lnr_jax.results.folder import refuse_earlier
 from lnr_jax.results.methods import methods_paragraph
-from lnr_jax.results.result import Result
+from lnr_jax.results.result import Result, stored_table
 from lnr_jax.run.config import Config, family_module
 
 Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
@@ -85,21 +85,37 @@ class Fit(Result):
             raise InputError("neither maximum likelihood nor AR(1) fits have a log-likelihood by draw and observation.")
         return self._with({"observed_data": self.fitted.observed, "log_likelihood": self.fitted.log_likelihood()})
 
+    def with_checks(self) -> Self:
+        """A copy with the verdict on fit, which a new fit already has: `fits_data`, `misfits` and `fit_checks`."""
+        misfits, table = self.fitted.adequacy()
+        if table.empty and not misfits:
+            return self
+        checked = self._with({"table_fit_checks": stored_table(table)}) if len(table) else self
+        return replace(checked, run=self.run | {"fits_data": not misfits, "misfits": misfits})
+
     def _with(self, groups: dict[str, xr.Dataset]) -> Self:
         return replace(self, posterior=self.posterior.assign({name: xr.DataTree(x) for name, x in groups.items()}))
 
-    def _of_race(self, function: str, conditions: Conditions, seed: int) -> pd.DataFrame:
+    def _of_race(self, conditions: Conditions, seed: int, **options: bool) -> pd.DataFrame:
         if self.fitted.unit != "trial":
             raise InputError("predictions and contrasts by condition are for the race. Use with_predictive().")
-        return getattr(family_module(self._reread()[1].model, "conditions"), function)(self.fitted, conditions, seed)
+        from lnr_jax.race.conditions import predict
 
-    def predict(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:
-        """Accuracy and mean times in ms, with intervals, for a factor's levels, `{column: values}` or a table."""
-        return self._of_race("predict", conditions, seed)
+        return predict(self.fitted, conditions, seed, **options)
 
-    def contrast(self, conditions: Conditions, seed: int = 0) -> pd.DataFrame:
-        """As `predict`, for each value of the first column less its first value, within the other columns' values."""
-        return self._of_race("contrast", conditions, seed)
+    def predict(self, conditions: Conditions, seed: int = 0, *, race_only: bool = False) -> pd.DataFrame:
+        """Accuracy and mean times in ms, beside the data's, for a factor's levels, `{column: values}` or a table.
+
+        With `race_only`, they are those of the race without contaminants, a deadline or a window.
+        """
+        return self._of_race(conditions, seed, race_only=race_only, contrast=False)
+
+    def contrast(self, conditions: Conditions, seed: int = 0, *, race_only: bool = False) -> pd.DataFrame:
+        """Differences of predictions along the first column, within the other columns' values.
+
+        They are from the model's reference level, or from the first value if you list them.
+        """
+        return self._of_race(conditions, seed, race_only=race_only, contrast=True)
 
     @property
     def plots(self) -> SimpleNamespace:
@@ -124,6 +140,8 @@ class Fit(Result):
         """The text of report.html."""
         from lnr_jax.results.report import render_fit
 
+        if self.has_data and "fits_data" not in self.run and (checked := self.with_checks()) is not self:
+            return checked.report()  # of a fit from before there was a verdict on fit
         sections, replicates = (self.fitted.sections, draw_count(self.fitted.predicted)) if self.has_data else (list, 0)
         return render_fit(self, vars(self.plots), sections, self.methods(), replicates)
 
@@ -146,4 +164,8 @@ class Fit(Result):
 
 def load(folder: Path | str) -> Fit:
     """Open a fit that `lnr-jax fit` or `Fit.save` wrote."""
-    return Fit(*storage.read(Path(folder)))
+    posterior, run, summary = storage.read(Path(folder))
+    model = run["config"].get("model", {})
+    if model.get("family") == "thresholds":
+        model.setdefault("trait_sd", "1")  # release 0.1 had no such option, and gave everyone the same sd
+    return Fit(posterior, run, summary)

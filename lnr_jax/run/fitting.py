@@ -75,7 +75,14 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
             "config": config.model_copy(update=sections).model_dump(mode="json"),
             "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
         }
-        return make_result(Fit, study.run(progress), record, progress.seconds, stored)
+        fit = make_result(Fit, study.run(progress), record, progress.seconds, stored)
+        try:
+            with progress.phase("verdict"):
+                fit = fit.with_checks()
+        except Exception as error:  # the checks must not cost the fit
+            fit.run["warnings"] = [*fit.run["warnings"], f"The fit to the data could not be checked: {error!r}"]
+        fit.run["seconds"]["verdict"] = round(progress.seconds["verdict"], 3)
+        return fit
 
 
 def _save(fit: Fit, folder: Path, overwrite: bool) -> None:
@@ -110,6 +117,18 @@ def _claim_for_all(held: ExitStack, folder: Path, overwrite: bool, inputs: str) 
         raise InputError(problem.decode())
 
 
+def _open_earlier(folder: Path, progress: Progress) -> Fit:
+    """The same config can mean another model in another release, whose defaults differ."""
+    fit = load(folder)
+    if (release := fit.run["versions"]["lnr-jax"]) != versions()["lnr-jax"]:
+        raise InputError(
+            f"{folder} holds a fit of this config and these data by lnr_jax {release}, whose defaults may differ. "
+            "Choose another folder, or replace it with --overwrite."
+        )
+    progress.announce(f"{folder} holds this very fit already. --overwrite runs it again.")
+    return fit
+
+
 def fit_into(
     folder: Path, config: Config, source: Source | None, progress: Progress, *, overwrite: bool, inputs: str = ""
 ) -> Fit:
@@ -131,9 +150,8 @@ def fit_into(
         progress.checkpoints = checkpoints = Checkpoints(progress, folder, key, seconds, shared=shared)
         if not (overwrite or shared):
             if read_record(folder).get("inputs") == inputs:
-                progress.announce(f"{folder} holds this very fit already. --overwrite runs it again.")
                 checkpoints.discard()
-                return load(folder)
+                return _open_earlier(folder, progress)
             refuse_earlier(folder)
         try:
             fit = run_config(config, source, progress)

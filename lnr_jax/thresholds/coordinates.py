@@ -10,6 +10,13 @@ from lnr_jax.thresholds.questionnaire import Questionnaire
 from lnr_jax.thresholds.variables import Defined
 
 LOGISTIC_SCALE = 1.7  # a logistic variable is nearly this many standard normals
+_DESIGN_OF = {
+    "trait_effect": "trait",
+    "trait_sd_effect": "trait_sd",
+    "style_effect": "style",
+    "dif_centre": "dif",
+    "dif_log_slope": "dif",
+}
 
 
 def rough_slopes(questionnaire: Questionnaire, loadings: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
@@ -73,6 +80,7 @@ class Coordinates:
             "values": np.log(values, out=values, where=self._gap)[self._free],
             "trait_root": np.zeros(traits * (traits - 1) // 2),
             "trait_effect": np.zeros((columns.get("trait", 0), traits)),
+            "trait_sd_effect": np.zeros((columns.get("trait_sd", 0), traits)),
             "style_effect": np.zeros(columns.get("style", 0)),
             "dif_centre": dif,
             "dif_log_slope": dif[: len(dif) * bool(options.dif and options.dif.discrimination)],
@@ -120,8 +128,8 @@ class Coordinates:
             traits = len(questionnaire.traits)
             rows = filled(np.tri(traits, k=-1, dtype=bool), own["trait_root"]) + np.eye(traits)
             found["trait_root"] = rows / np.sqrt((rows * rows).sum(-1, keepdims=True))
-        for name in own.keys() & {"trait_effect", "style_effect", "dif_centre", "dif_log_slope"}:
-            units = questionnaire.designs[name.partition("_")[0]].units
+        for name in own.keys() & _DESIGN_OF.keys():
+            units = questionnaire.designs[_DESIGN_OF[name]].units
             effect = own[name] / (units if name == "style_effect" else units[:, None])
             found[name] = filled(questionnaire.in_dif, effect) if name.startswith("dif") else effect
         if "style_variance" in own:

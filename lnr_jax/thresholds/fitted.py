@@ -10,9 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
+from lnr_jax.results.adequacy import Check
 from lnr_jax.results.fitted import Piece, Pointwise, draw_count, piece_size
 from lnr_jax.results.ratings import FittedRatings
 from lnr_jax.results.result import Result
+from lnr_jax.thresholds.checks import questionnaire_checks
 from lnr_jax.thresholds.likelihood import Likelihood, Parameters, People
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire
@@ -81,6 +83,9 @@ class FittedModel(FittedRatings):
                 chosen += (left := left - chance) > 0
             codes[i] = np.minimum(chosen[ratings.item, ratings.person], ratings.categories[ratings.item] - 1)
         return {"response": codes}
+
+    def checks(self, sets: dict[str, np.ndarray]) -> list[Check]:
+        return questionnaire_checks(self.questionnaire, sets["response"])
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
         ratings, own, values = self.ratings, unname_parameters(self.questionnaire, draws), people_in(draws)
@@ -151,6 +156,7 @@ class FittedModel(FittedRatings):
             "The items had one discrimination.": options.discrimination == "equal",
             "The items' discriminations were fixed at 1.": options.discrimination == "one",
             f"The trait was regressed on {options.trait}.": options.trait != "1",
+            f"The log of the trait's sd was regressed on {options.trait_sd}.": options.trait_sd != "1",
             f"Log style was regressed on {options.style}.": options.style != "1",
             f"Differential functioning by {options.dif and options.dif.by} was estimated for "
             f"{', '.join(np.array(self.ratings.items)[self.questionnaire.in_dif])}.": options.dif,

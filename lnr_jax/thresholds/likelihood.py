@@ -25,6 +25,7 @@ class Parameters(NamedTuple):
     offset: Float[Values, "thresholds items"]
     trait_root: Float[Values, "traits traits"] | None = None  # of their correlations
     trait_effect: Float[Values, "columns traits"] | None = None
+    trait_sd_effect: Float[Values, "columns traits"] | None = None  # on its log
     style_mean: Float[Values, ""] | None = None  # of its log
     style_sd: Float[Values, ""] | None = None
     style_effect: Float[Values, " columns"] | None = None
@@ -35,6 +36,7 @@ class Parameters(NamedTuple):
 class People(NamedTuple):
     response: Int[Values, "items people"]
     trait: Float[Values, "columns people"] | None
+    trait_sd: Float[Values, "columns people"] | None
     style: Float[Values, "columns people"] | None
     dif: Float[Values, "columns people"] | None
 
@@ -51,6 +53,7 @@ class Population(NamedTuple):
     """The distribution that each person comes from."""
 
     trait_mean: Float[Array, "traits people"] | None
+    trait_sd: Float[Array, "traits people"] | None
     trait_root: Float[Array, "traits traits #people"] | None
     style_mean: Float[Array, " #people"] | None
     style_sd: Float[Array, " #people"] | None
@@ -66,7 +69,8 @@ def population(parameters: Parameters, people: People) -> Population:
     if people.style is not None:
         style_mean = style_mean + _dot(parameters.style_effect, people.style)
     trait_mean = None if people.trait is None else _dot(parameters.trait_effect, people.trait)
-    return Population(trait_mean, parameters.trait_root, style_mean, parameters.style_sd)
+    trait_sd = None if people.trait_sd is None else jnp.exp(_dot(parameters.trait_sd_effect, people.trait_sd))
+    return Population(trait_mean, trait_sd, parameters.trait_root, style_mean, parameters.style_sd)
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,10 @@ class Likelihood:
         self, prepared: tuple[Items, Population], latent: Float[Array, "dimensions people"], people: People
     ) -> tuple[Float[Array, " people"], Float[Array, "scores people"]]:
         """At standard normal `latent`: the log-likelihood, and the traits, log style and style."""
-        items, (trait_mean, trait_root, style_mean, style_sd) = prepared
+        items, (trait_mean, trait_sd, trait_root, style_mean, style_sd) = prepared
         values = latent[: self.traits]
         values = values if trait_root is None else _dot(trait_root.swapaxes(0, 1), values)
+        values = values if trait_sd is None else values * trait_sd
         values = values if trait_mean is None else values + trait_mean
         if style_mean is None or style_sd is None:
             return self.given(items, values, people), values

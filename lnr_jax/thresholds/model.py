@@ -63,8 +63,10 @@ class ThresholdModel:
         """Adds them to `priors`. Returns the sites of each kind of effect, and each site's unit."""
         questionnaire, dif = self.questionnaire, self.questionnaire.options.dif
         examined = list(np.array(questionnaire.items)[questionnaire.in_dif])
+        traits = questionnaire.traits if len(questionnaire.traits) > 1 else [""]
         kinds = {
-            "trait": ("trait", questionnaire.traits if len(questionnaire.traits) > 1 else [""], 1.0),
+            "trait": ("trait", traits, 1.0),
+            "log_trait_sd": ("trait_sd", traits, 0.5),
             "log_style": ("style", [""], 1.0),
             "dif_midpoint": ("dif", examined, 1.0),
             "dif_log_discrimination": ("dif" if dif and dif.discrimination else "", examined, 0.5),
@@ -102,6 +104,7 @@ class ThresholdModel:
             "centre": slope * own["midpoint"],
             "offset": deviation * (1 if questionnaire.options.variant == "grddm" else slope),
             "trait_effect": effects.get("trait"),
+            "trait_sd_effect": effects.get("log_trait_sd"),
         }
         if self._concentration:
             found["trait_root"] = numpyro.sample(
@@ -121,16 +124,17 @@ class ThresholdModel:
         """Declare the sites. Returns the parameters with their axis of people, and the traits and log style."""
         flat = self._parameters(arrays.priors)
         parameters = Parameters(*(None if x is None else x[..., None] for x in flat))
-        trait_mean, _, style_mean, _ = population(parameters, arrays.people)
+        trait_mean, trait_sd, _, style_mean, _ = population(parameters, arrays.people)
         # In units of its items' slopes, a trait is a group effect with a variance, which the engines know to treat.
         members = np.eye(self.likelihood.traits)[self.questionnaire.trait_of]
         unit = jnp.exp(jnp.log(flat.slope) @ (members / members.sum(0)))
         mean = unit * (0 if trait_mean is None else trait_mean.T)
+        sd = unit * (1 if trait_sd is None else trait_sd.T)
         with numpyro.plate(PERSON, len(self._order)):
             prior = (
-                dist.Normal(mean, unit).to_event(1)
+                dist.Normal(mean, sd).to_event(1)
                 if flat.trait_root is None
-                else dist.MultivariateNormal(mean, scale_tril=unit[:, None] * flat.trait_root)
+                else dist.MultivariateNormal(mean, scale_tril=sd[..., None] * flat.trait_root)
             )
             values = [numpyro.deterministic("trait", numpyro.sample("logit_trait", prior) / unit).T]
             if flat.style_sd is not None:

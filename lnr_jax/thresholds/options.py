@@ -44,6 +44,8 @@ class Thresholds(Options):
     """Several correlated traits, as `{name: [items]}`. Default: one trait."""
     trait: Text | None = None
     """A formula of covariates for each trait's mean. Default: `dif.by`, or none."""
+    trait_sd: Text | None = None
+    """A formula of covariates for the log of each trait's sd. Default: the factors in `trait`, `style` and `dif.by`."""
     style: Text | None = None
     """A formula of covariates for the mean of log style. Default: `dif.by`, or none."""
     dif: Dif | None = None

@@ -18,15 +18,17 @@ from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds.density import midpoint_weights
 from lnr_jax.thresholds.likelihood import Likelihood, People
 from lnr_jax.thresholds.options import Thresholds
+from lnr_jax.thresholds.spread import default_trait_sd
 
 MAX_TRAITS = 12
 MAX_CELLS = 200_000_000  # people times items
-_KEYS = {"trait": ("trait",), "style": ("style",), "dif": ("dif", "by")}
+_KEYS = {"trait": ("trait",), "trait_sd": ("trait_sd",), "style": ("style",), "dif": ("dif", "by")}
 
 
 def formulas_of(model: Thresholds) -> dict[str, str]:
     model = model.with_defaults()
-    return {"dif": model.dif.by if model.dif else "1", "trait": model.trait or "1", "style": model.style or "1"}
+    given = {"dif": model.dif and model.dif.by, "trait": model.trait, "style": model.style, "trait_sd": model.trait_sd}
+    return {name: text or "1" for name, text in given.items()}
 
 
 def covariate_columns(model: Thresholds) -> set[str]:
@@ -64,11 +66,18 @@ class Questionnaire:
         )
         self.designs: dict[str, Design] = {}
         for name, text in formulas_of(model).items():
-            with blame("model", *_KEYS[name]):
-                if design := self.variables.design(text, ratings.row_person):
-                    self.designs[name] = design
+            self._add_design(name, text)
+        if model.trait_sd is None:
+            text = default_trait_sd(formulas_of(model).values(), self.variables, ratings.row_person)
+            self.options = self.options.model_copy(update={"trait_sd": text})
+            self._add_design("trait_sd", text)
         with blame("model", "dif", "items"):
             self.in_dif = np.isin(self.items, matching(model.dif.items, self.items) if "dif" in self.designs else [])  # type: ignore[union-attr]
+
+    def _add_design(self, name: str, formula: str) -> None:
+        with blame("model", *_KEYS[name]):
+            if design := self.variables.design(formula, self.ratings.row_person):
+                self.designs[name] = design
 
     def _matrix(self) -> Int[np.ndarray, "items people"]:
         ratings = self.ratings
@@ -120,6 +129,7 @@ class Questionnaire:
             *self.ratings.audit,
             *(f"Trait {name}: {listing(items[self.trait_of == t])}" for t, name in enumerate(self.traits)),
             *(f"Predictor {name}: {coding}" for name, coding in self.variables.coding.items()),
+            *([f"The trait's sd depends on: {self.options.trait_sd}"] if "trait_sd" in self.designs else []),
         ]
 
 

@@ -64,11 +64,14 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
 
 class Simulator(DesignSimulator):
     def __init__(self, design: Table | None, data: Data, options: Thresholds, *, observed: bool = False) -> None:
-        self._data, self._options = data.model_copy(update={"exclude_constant": False}), options
+        self._data = data.model_copy(update={"exclude_constant": False})
         self._table = rating_design(design, data)
         self._model = model = ThresholdModel(Questionnaire(self._table, self._data, options))
         self.size = len(model.questionnaire.ratings.code)
+        self._options = model.questionnaire.options
         given, self._fixed = _as_sites((data.simulate or Simulation()).parameters, model)
+        if given and options.trait_sd is None:  # groups get a difference in spread only if the user asks for one
+            given = {name: 0.0 for name in model.ranges if name.startswith("log_trait_sd_")} | given
         self._sampler = partial(site_sampler, data=model.arrays, given=given, ranges=model.ranges)
 
     def _program(self, arrays: Arrays, *, answering: bool) -> tuple[dict[str, Any], Int[Array, "items people"] | None]:

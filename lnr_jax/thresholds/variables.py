@@ -42,6 +42,7 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
     examined = [Axis.listing("dif_item", list(np.array(questionnaire.items)[questionnaire.in_dif]))]
     effects = {
         "trait": ("trait", draws.trait_effect, traits),
+        "log_trait_sd": ("trait_sd", draws.trait_sd_effect, traits),
         "log_style": ("style", draws.style_effect, []),
         "dif_midpoint": ("dif", None if draws.dif_centre is None else draws.dif_centre / slope[:, :, None], examined),
         "dif_log_discrimination": ("dif", draws.dif_log_slope, examined),

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from lnr_jax.errors import listing
 from lnr_jax.files import replacing
 from lnr_jax.results.csv import read_summary, write_csv
 from lnr_jax.run.batch.jobs import Job
@@ -31,6 +32,9 @@ class BatchResult:
         counts = {status: self.count(status) for status in (CONVERGED, NOT_CONVERGED, FAILED, WAITING)}
         troubled = self.jobs[self.jobs["problem"] != ""]
         lines = [f"{row.status.upper()} {name}: {row.problem}" for name, row in troubled.iterrows()]
+        misfits = self.jobs.index[self.jobs["fits_data"].eq(False)] if "fits_data" in self.jobs else []
+        if len(misfits):
+            lines.append(f"MISFIT {listing(misfits)}: the model does not reproduce the data; {JOBS} says how.")
         total = f"{len(self.jobs):,} job{'s' * (len(self.jobs) > 1)}"
         return "\n".join([*lines, f"{total}: {', '.join(f'{n:,} {status}' for status, n in counts.items() if n)}."])
 
@@ -46,6 +50,8 @@ def _row(record: dict[str, Any], problem: str) -> dict[str, Any]:
     return {
         "status": CONVERGED if record["converged"] else NOT_CONVERGED,
         "problem": "; ".join(record["problems"]),
+        "fits_data": record.get("fits_data"),
+        "misfits": " ".join(record.get("misfits", [])),
         "warnings": " ".join(record.get("warnings", [])),
         "rows": record["data"]["rows"],
         **{name: record[name] for name in _FIGURES if name in record},
