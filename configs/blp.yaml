@@ -17,6 +17,7 @@ model:
   mu: >-
     0 + accumulator + accumulator:lexicality + accumulator:rarity
     + (0 + accumulator + accumulator:lexicality + accumulator:rarity | person)
+  sigma: 1
   shift: 1
   contaminants: {rate: 1, density: uniform}
   priors:

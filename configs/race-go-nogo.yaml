@@ -15,7 +15,10 @@ data:
       mu_match: -0.8
       sd_mu_accumulator|person: 0.15
       sd_mu_match|person: 0.15
-      sigma: 0.5
+      log_sigma_Intercept: -0.4
+      log_sigma_match: -0.35
+      sd_log_sigma_Intercept|person: 0.15
+      sd_log_sigma_match|person: 0.15
       log_shift_Intercept: -1.5
       sd_log_shift_Intercept|person: 0.15
       logit_contaminant_rate_Intercept: -4.5

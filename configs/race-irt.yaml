@@ -20,6 +20,7 @@ data:
 model:
   family: race
   mu: 0 + item:accumulator + (0 + match | person)
+  sigma: 1
   shift: 0 + person
   contaminants: false
   priors:

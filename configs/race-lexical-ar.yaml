@@ -27,6 +27,7 @@ model:
   mu: >-
     0 + accumulator:stimulus + (0 + accumulator || condition)
     + (0 + accumulator || person) + (0 + accumulator || person:condition)
+  sigma: 1
   shift: 0 + person
   ar1: true
   contaminants: false

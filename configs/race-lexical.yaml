@@ -24,6 +24,7 @@ model:
   mu: >-
     0 + accumulator:stimulus + (0 + accumulator || condition)
     + (0 + accumulator || person) + (0 + accumulator || person:condition)
+  sigma: 1
   shift: 0 + person
   contaminants: false
   priors:

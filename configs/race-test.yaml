@@ -20,7 +20,8 @@ data:
       sd_mu_Intercept|item:accumulator: 0.25
       sd_mu_Intercept|person: 0.35
       sd_mu_match|person: 0.35
-      sigma: 0.5
+      log_sigma_Intercept: -0.6
+      log_sigma_match: -0.2
       shift: 0.8
       contaminant_rate: 0.02
 

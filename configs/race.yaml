@@ -17,7 +17,10 @@ data:
       mu_match: -0.9
       sd_mu_accumulator|person: 0.2
       sd_mu_match|person: 0.2
-      sigma: 0.55
+      log_sigma_Intercept: -0.4
+      log_sigma_match: -0.35
+      sd_log_sigma_Intercept|person: 0.15
+      sd_log_sigma_match|person: 0.15
       log_shift_Intercept: -1.3
       sd_log_shift_Intercept|person: 0.15
       logit_contaminant_rate_Intercept: -4.5
@@ -28,8 +31,8 @@ model:
   # The defaults follow. A lower mu is a faster accumulator. To compare conditions, try
   # mu: 0 + accumulator + match * condition + (0 + accumulator + match * condition | person)
   #
-  # mu: 0 + accumulator + match + (0 + accumulator + match | person)
-  # sigma: 1
+  # mu: 0 + accumulator + match + stimulus + (0 + accumulator + match | person)
+  # sigma: 1 + match + (1 + match | person)    # and a term for each condition in mu
   # shift: 1 + (1 | person)
   # contaminants: {rate: 1 + (1 | person)}    # or false
   # priors: {mu_match: "normal(0, 2)"}

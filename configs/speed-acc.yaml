@@ -8,4 +8,4 @@ data:
 
 model:
   family: race
-  mu: 0 + accumulator + match * condition + (0 + accumulator + match * condition | person)
+  mu: 0 + accumulator + match * condition + stim_cat * condition + (0 + accumulator + match * condition | person)

@@ -22,6 +22,7 @@ model:
   # logit: adjacent
   # traits: {first: [q1, q2, q3, q4], second: [q5, q6, q7, q8]}
   # trait: center(age) + gender
+  # trait_sd: gender    # the default: each factor in trait, style and dif
   # style: gender
   # dif: {by: gender, items: [q3]}
 

@@ -1,5 +1,7 @@
 """Predictive draws, and predictions for conditions, against simulation by NumPy."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,11 @@ from support import FALSE_ALARM, fitted, race_trials, run, z_limit
 
 import lnr_jax
 from lnr_jax import InputError, Race
+from lnr_jax.race.contaminants import ContaminantTimes
+from lnr_jax.race.likelihood import TrialParameters
+from lnr_jax.race.outcomes import Recording, expected_outcomes
+from lnr_jax.race.trials import Trials
+from lnr_jax.race.window import Window
 
 
 @pytest.mark.parametrize("family", ["race", "consensus", "thresholds"])
@@ -40,36 +47,104 @@ def test_replicated_trials_keep_to_the_design():
 
 @pytest.fixture(scope="module")
 def fit():
-    trials = race_trials(np.random.default_rng(0), people=10, each=120).assign(note="private")
-    trials = trials.assign(frequency=np.exp(trials.contrast), group=np.where(trials.person < "p4", "a", "b"))
-    model = Race(mu="match + match:condition + logs + group + (1 + match | person)", shift="1", contaminants=False)
-    data = {"derive": {"logs": "center(log(frequency))"}}
-    return lnr_jax.fit(model, trials, data=data, report=False, progress=False), trials
-
-
-def test_predictions_equal_those_of_simulated_new_people(fit):
-    (fit, trials), rng, count = fit, np.random.default_rng(0), 600
-    v = fit.posterior["posterior"].to_dataset().stack(sample=("chain", "draw"))
-    v = {name: x.values.reshape(-1, x.sizes["sample"])[0, :, None] for name, x in v.items()}
-    z = rng.normal(size=(4, len(v["sigma"]), count))
-    rho, logs = v["cor_mu_Intercept+match|person"], np.log(5) - np.log(trials.frequency).mean()
-    wrong = v["mu_Intercept"] + v["mu_logs"] * logs + v["mu_group"] + v["sd_mu_Intercept|person"] * z[0]
-    right = (
-        wrong
-        + v["mu_match"]
-        + v["mu_match:condition"]
-        + v["sd_mu_match|person"] * (rho * z[0] + (1 - rho**2) ** 0.5 * z[1])
+    """Three people, crossed with items, and with a covariate that differs on every trial."""
+    trials = race_trials(np.random.default_rng(0), people=3, each=400).assign(note="private")
+    trials = trials.assign(frequency=np.exp(trials.contrast), group=np.where(trials.person < "p3", "a", "b"))
+    trials = trials.assign(item=np.arange(1200) % 50)
+    model = Race(
+        mu="match + match:condition + match:logs + group + (1 | person) + (0 + match | item)",
+        sigma="match + (1 | person)",
+        shift="1",
+        contaminants={"rate": "1", "density": "half_normal(2)"},
+        contrasts={"condition": "treatment(hard)"},
+        priors={"contaminant_rate": "beta(50, 1000)"},
     )
-    finish = np.stack([right, wrong]) + v["sigma"] * z[2:]
-    correct, rt = finish[0] < finish[1], 1000 * (v["shift"] + np.exp(finish.min(0)))
-    found = fit.predict({"condition": "hard", "frequency": 5, "group": "b"}).droplevel([0, 1, 2])
-    for name, values, chosen in (("accuracy", correct, True), ("mean_rt_ms", rt, True), ("error_rt_ms", rt, ~correct)):
-        by_draw, row = values.mean(1, where=chosen), found.loc[name]
-        assert abs(row.estimate - by_draw.mean()) < z_limit(6) * by_draw.std() * (2 / 1000) ** 0.5, name
-        noise = (values.var(1, where=chosen) / np.broadcast_to(chosen, values.shape).sum(1)).mean()
-        assert row.sd == pytest.approx(
-            (by_draw.var() - noise) ** 0.5, rel=z_limit(6) * (by_draw.var() / row.sd**2) / 1000**0.5
-        ), name
+    data, short = {"derive": {"logs": "center(log(frequency))"}}, {"draws": 50, "warmup": 75}
+    with warnings.catch_warnings(action="ignore"):
+        return lnr_jax.fit(model, trials, data=data, inference=short, report=False, progress=False), trials
+
+
+def brute_force(fit, trials, rng, contaminants):
+    """Whether a response is correct, and its ms, on every trial under every draw; from the reported names alone."""
+    draws = fit.posterior["posterior"].to_dataset().stack(sample=("chain", "draw"))
+    v = {name: x.transpose(..., "sample").squeeze() for name, x in draws.items()}
+    person, item = {"person": trials.person.to_numpy()}, {"item": trials.item.astype(str).to_numpy()}
+    easy, second, logs = (x.to_numpy()[:, None] for x in (trials.condition == "easy", trials.group == "b", trials.logs))
+    wrong = v["mu_Intercept"].values + v["mu_group"].values * second + v["mu_Intercept|person"].sel(person).values
+    right = wrong + v["mu_match"].values + v["mu_match:condition"].values * easy + v["mu_match:logs"].values * logs
+    right = right + v["mu_match|item"].sel(item).values
+    sigma = np.exp(v["log_sigma_Intercept"].values + v["log_sigma_Intercept|person"].sel(person).values)
+    z = rng.normal(size=(2, 10, *right.shape))
+    right, wrong = right + sigma * np.exp(v["log_sigma_match"].values) * z[0], wrong + sigma * z[1]
+    correct, rt = right < wrong, v["shift"].values + np.exp(np.minimum(right, wrong))
+    stray = contaminants & (rng.random(rt.shape) < v["contaminant_rate"].values)
+    return np.where(stray, rng.random(rt.shape) < 0.5, correct), 1000 * np.where(stray, np.abs(2 * z[0]), rt)
+
+
+@pytest.mark.parametrize("race_only", [False, True])
+@pytest.mark.parametrize("wanted", [{"condition": "easy"}, {"frequency": 5.0, "group": "a"}, {"person": "p2"}])
+def test_predictions_equal_simulation_from_the_same_draws(fit, wanted, race_only):
+    (fit, trials), rng = fit, np.random.default_rng(0)
+    rows = trials.query(" and ".join(f"{x} == '{wanted[x]}'" for x in wanted.keys() & {"group", "person"}) or "rt > 0")
+    rows = rows.assign(**wanted).assign(logs=lambda x: np.log(x.frequency) - trials.contrast.mean())
+    correct, ms = brute_force(fit, rows, rng, not race_only)
+    found, timed = fit.predict(wanted, race_only=race_only).droplevel(list(wanted)), ms <= 1000 * fit.fitted.time_limit
+    measures = {"accuracy": (correct, ms > 0), "mean_rt_ms": (ms, timed), "error_rt_ms": (ms, timed & ~correct)}
+    for name, (values, chosen) in measures.items():
+        by_draw, error = values.mean((0, 1), where=chosen), values[chosen].std() / chosen.sum() ** 0.5
+        assert abs(found.estimate[name] - by_draw.mean()) < z_limit(18) * error, name
+        if "person" in wanted:  # for whom no weights on people widen the interval
+            noise = error * len(by_draw) ** 0.5
+            assert abs(np.hypot(found.sd[name], noise) - by_draw.std()) < z_limit(18) * error, name
+
+
+def test_the_interval_allows_for_having_sampled_the_people_and_the_estimate_has_no_noise(fit):
+    table = fit[0].predict({"person": None, "condition": "easy"}).xs("mean_rt_ms", level=-1)
+    first, second = (fit[0].predict({"condition": "easy"}, seed).loc["easy", "mean_rt_ms"] for seed in (0, 1))
+    assert first.estimate == second.estimate and first.sd != second.sd
+    between = table.estimate.var(ddof=0) / (len(table) + 1)  # of a mean under flat Dirichlet weights
+    slack = z_limit(2) * (2 / 200) ** 0.5
+    assert (1 - slack) * between < first.sd**2 < (1 + slack) * (between + (table.sd**2).mean())
+
+
+def test_observed_is_the_raw_mean_and_contrasts_are_from_the_models_reference(fit):
+    fit, trials = fit
+    correct = trials.response == trials.stimulus
+    raw = {"accuracy": correct, "correct_rt_ms": 1000 * trials.rt[correct], "share[left]": trials.response == "left"}
+    levels, contrast = fit.predict("condition").observed, fit.contrast("condition").observed
+    for name, values in raw.items():
+        means = values.groupby(trials.condition).mean()
+        assert levels["hard", name] == pytest.approx(means["hard"])
+        assert contrast["easy - hard", name] == pytest.approx(means["easy"] - means["hard"])
+    assert fit.predict({"frequency": 1234}).observed.isna().all()
+    assert fit.predict({"person": None, "group": None}).index.droplevel(-1).nunique() == 3
+
+
+@pytest.mark.parametrize("race_only", [False, True])
+def test_predictions_far_beyond_the_data_are_finite(fit, race_only):
+    table = fit[0].contrast({"frequency": [1, 1e-300, 1e300]}, race_only=race_only)
+    assert np.isfinite(table.drop(columns="observed")).all(axis=None) and "accuracy" in table.index.levels[-1]
+
+
+@pytest.mark.parametrize("nogo", [None, 2])
+@pytest.mark.parametrize("sigmas", [[0.5, 0.5, 0.5], [0.15, 2.5, 1.0]])
+def test_a_trials_outcomes_under_a_window_and_a_deadline_equal_simulation(nogo, sigmas):
+    rng, count, mu, one = np.random.default_rng(0), 2_000_000, np.array([-0.8, 0.3, -0.2]), np.ones(1)
+    finish = 0.2 + np.exp(mu + np.array(sigmas) * rng.normal(size=(count, 3)))
+    stray = rng.random(count) < 0.1
+    rt = np.where(stray, 0.6 * np.abs(rng.standard_cauchy(count)), finish.min(1))
+    option = np.where(stray, rng.integers(3, size=count), finish.argmin(1))
+    silent = (rt > 0.9) | (option == nogo)
+    kept = silent | (rt >= 0.35)
+    choice, timed = np.where(silent, -1 if nogo is None else nogo, option)[kept], (~silent & (rt <= 0.7))[kept]
+    chosen = choice == np.arange(3)[:, None]
+
+    trials = Trials(one, 0 * one, [*"abc"], None, None, 0.9 * one, nogo, None, Window(0.35 * one, np.inf * one), None)
+    recording = Recording.of(trials, ContaminantTimes("half_cauchy(0.6)", one), 0.7)
+    values = [np.full((1, 1), x, np.float32) for x in (*mu, *sigmas, 0.2, 0.1)]
+    found = expected_outcomes(TrialParameters(values[:3], values[3:6], *values[6:]), recording, nogo)
+    for ours, terms in zip(found, (chosen, chosen & timed, (chosen & timed) * rt[kept], choice < 0), strict=True):
+        assert (np.abs(np.ravel(ours) - terms.mean(-1)) <= z_limit(40) * terms.std(-1) / kept.sum() ** 0.5).all()
 
 
 def test_a_contrast_is_the_difference_of_predictions_and_survives_saving(fit, tmp_path):

@@ -10,11 +10,13 @@ from jaxtyping import Array, Float, Int
 from lnr_jax.consensus.density import log_prob
 from lnr_jax.consensus.draws import Draws
 from lnr_jax.consensus.options import Consensus
+from lnr_jax.consensus.raters import Raters, assess_raters, misfit_of_raters
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.table import Table
-from lnr_jax.results.adequacy import Check
+from lnr_jax.results.adequacy import Adequacy, Check
 from lnr_jax.results.fitted import Pointwise, Section, in_pieces
+from lnr_jax.results.notes import difficulty_advice
 from lnr_jax.results.rating_checks import category_use, item_correlations
 from lnr_jax.results.ratings import FittedRatings
 from lnr_jax.results.result import Result
@@ -30,6 +32,10 @@ class FittedModel(FittedRatings):
     def draws(self) -> Draws:
         return Draws.of(self.posterior)
 
+    @cached_property
+    def raters(self) -> Raters:
+        return assess_raters(self.ratings, self.draws)
+
     def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, np.ndarray]:
         own = Draws.of(draws)
         with np.errstate(all="ignore"):  # a prior's draws can be wild
@@ -40,6 +46,29 @@ class FittedModel(FittedRatings):
     def checks(self, sets: dict[str, np.ndarray]) -> list[Check]:
         ratings, codes, advice = self.ratings, sets["response"], "Try more cultures, with model.difficulty set to free."
         return [*category_use(ratings, codes, advice), item_correlations(ratings, codes, advice)]
+
+    def _failed_checks(self) -> list[str]:
+        """The family's own two checks, which have rules of their own."""
+        cultures, difficulty, found = self.run["checks"]["cultures"], self.run["checks"]["difficulty"], []
+        if cultures["passed"] is False:
+            scree = self.result.tables()["scree"]
+            worst = scree.loc[(scree.observed - scree.upper).idxmax()]
+            found.append(
+                f"The model misses how the informants agree: eigenvalue {worst.name} of their correlations is "
+                f"{worst.observed:.2f}, and the model gives {worst.predicted:.2f}. Try more cultures."
+            )
+        if difficulty["passed"] is False:
+            worst = np.abs(np.subtract(difficulty["percentile"], 50)).argmax()
+            observed, predicted = difficulty["vdi"][worst], np.mean(difficulty["replicates"][worst])
+            found.append(
+                f"The model misses how items differ in difficulty: the variance dispersion index is {observed:.3g}, "
+                f"and the model gives {predicted:.3g}. {difficulty_advice(self.run)}"
+            )
+        return found
+
+    def adequacy(self) -> Adequacy:
+        misfits, table = super().adequacy()
+        return Adequacy([*misfit_of_raters(self.ratings, self.raters), *self._failed_checks(), *misfits], table)
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
         own, ratings = Draws.of(draws), self.ratings

@@ -25,11 +25,11 @@ _MAX_LABELLED = 12  # categories
 def answer_key(fitted: FittedModel) -> Figure:
     """The answer key against the thresholds.
 
-    Each item's truth, with its interquartile range and 95% interval. The lines are the informants' own thresholds,
-    weighted by competence and number of ratings, and divide the truths into the answers on the right.
+    Each item's truth, with its interquartile range and 95% interval. The lines are the informants' own thresholds, by
+    their weighted median, and divide the truths into the answers on the right.
     """
     ratings, draws = fitted.ratings, fitted.draws
-    cuts = crowd_thresholds(draws, np.bincount(ratings.person, minlength=len(ratings.people))).mean(0)
+    cuts = crowd_thresholds(draws, fitted.raters).mean(0)
     figure, axes = panels(len(cuts), 1, 3.2 if len(cuts) == 1 else 2.7)
     labels = ratings.scales[ratings.reverse.argmin()]
     for v, ax in enumerate(axes):

@@ -11,6 +11,7 @@ from lnr_jax.consensus.comparison import EMPTY, Dic, recommend
 from lnr_jax.consensus.draws import Draws
 from lnr_jax.consensus.model import ConsensusModel
 from lnr_jax.consensus.options import Consensus
+from lnr_jax.consensus.raters import assess_raters, name_flagged
 from lnr_jax.consensus.starts import rough_fit
 from lnr_jax.consensus.tables import make_tables
 from lnr_jax.data.options import Data
@@ -83,9 +84,10 @@ class Study:
         with progress.phase("predictive"):
             checks = checker(draws)
         with progress.phase("diagnostics"):
-            tables = make_tables(self._table, ratings, draws) | (
-                {} if checks.scree is None else {"scree": checks.scree}
-            )
+            raters = assess_raters(ratings, draws)
+            tables = make_tables(self._table, ratings, draws, raters)
+            if checks.scree is not None:
+                tables["scree"] = checks.scree
             criteria = dic(draws, outcome.summary.loc["deviance"])
         members = draws.membership.mean(0).sum(0)
         empty = [
@@ -98,7 +100,7 @@ class Study:
             "difficulty": "free" if free else "fixed",
             "members": members.tolist(),
             "checks": {"cultures": checks.cultures, "difficulty": checks.difficulty},
-            "warnings": empty,
+            "warnings": [*empty, *name_flagged(ratings, raters)],
         }
         verdict = replace(outcome.verdict, problems=[*disagreement(outcome.posterior), *outcome.verdict.problems])
         return Findings(

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from scipy.special import expit
 
 from lnr_jax.consensus.draws import Draws
+from lnr_jax.consensus.raters import Raters
 from lnr_jax.data.ratings import Ratings, by_source_row
 from lnr_jax.data.table import Table
 from lnr_jax.inference.summary import INTERVAL
@@ -15,30 +16,38 @@ from lnr_jax.inference.summary import INTERVAL
 MIN_DIFFERENCE = 0.95  # the probability of different answers from which an item is listed
 
 
-def crowd_thresholds(
-    draws: Draws, counts: Int[np.ndarray, " people"]
-) -> Float[np.ndarray, "draws cultures thresholds"]:
-    """The members' own thresholds, weighted by competence times ratings.
+def _weighted_median(
+    values: Float[np.ndarray, "draws people"], weights: Float[np.ndarray, "draws people"]
+) -> Float[np.ndarray, " draws"]:
+    order = np.argsort(values, 1)
+    below = np.take_along_axis(weights, order, 1).cumsum(1)
+    draw, middle = np.arange(len(values)), (below < below[:, -1:] / 2).sum(1)
+    return values[draw, order[draw, middle]]
 
-    A culture's thresholds are those of its average informant, who in a poor crowd is a poor guide to the scale.
+
+def crowd_thresholds(draws: Draws, raters: Raters) -> Float[np.ndarray, "draws cultures thresholds"]:
+    """The median of the members' own thresholds, weighted by how much their answers tell about the truth.
+
+    A culture's thresholds are those of its average informant, who in a poor crowd is a poor guide to the scale. A mean
+    would follow the few whose thresholds are extreme.
     """
-    weights = draws.membership.mT * (draws.competence * counts)[:, None] + 1e-30
-    scale, shift = (
-        weights @ x[..., None] / weights.sum(2, keepdims=True) for x in (draws.scale_bias, draws.shift_bias)
-    )
-    return scale * draws.threshold + shift
+    found = np.empty(draws.threshold.shape)
+    for v, k in np.ndindex(found.shape[1:]):
+        own = draws.scale_bias * draws.threshold[:, v, k, None] + draws.shift_bias
+        found[:, v, k] = _weighted_median(own, draws.membership[..., v] * (raters.weight + 1e-9) + 1e-30)
+    return found
 
 
-def _answers(draws: Draws, counts: Int[np.ndarray, " people"]) -> Int[np.ndarray, "draws cultures items"]:
+def _answers(draws: Draws, raters: Raters) -> Int[np.ndarray, "draws cultures items"]:
     answers = np.zeros(draws.truth.shape, np.int8)
-    for cut in np.moveaxis(crowd_thresholds(draws, counts), 2, 0):
+    for cut in np.moveaxis(crowd_thresholds(draws, raters), 2, 0):
         answers += draws.truth > cut[..., None]
     return answers
 
 
-def make_tables(table: Table, ratings: Ratings, draws: Draws) -> dict[str, pd.DataFrame]:
+def make_tables(table: Table, ratings: Ratings, draws: Draws, raters: Raters) -> dict[str, pd.DataFrame]:
     counts = np.bincount(ratings.person, minlength=len(ratings.people))
-    answers, labels, items = _answers(draws, counts), np.array(ratings.scales, object), np.arange(len(ratings.items))
+    answers, labels, items = _answers(draws, raters), np.array(ratings.scales, object), np.arange(len(ratings.items))
     shares = np.stack([(answers == code).mean(0) for code in range(labels.shape[1])], 2)
     key, cultures = labels[items, shares.argmax(2)], len(shares)
     per_item = {"ratings": np.bincount(ratings.item, minlength=len(items))}
@@ -53,13 +62,14 @@ def make_tables(table: Table, ratings: Ratings, draws: Draws) -> dict[str, pd.Da
             f"answer{suffix} upper": upper,
             f"inverse_logit_truth{suffix}": expit(draws.truth[:, v]).mean(0, dtype=float),
         }
-    per_person, membership = {"ratings": counts}, draws.membership.mean(0, dtype=float)
+    per_person = {"ratings": counts, "agreement": raters.agreement, "flag": raters.flag.astype(object)}
+    membership = draws.membership.mean(0, dtype=float)
     if cultures > 1:
         per_person |= {"culture": membership.argmax(1) + 1, "culture probability": membership.max(1)}
     tables = {
         "item": pd.DataFrame(per_item, pd.Index(ratings.items, name="item")),
         "person": by_source_row(table, ratings, pd.DataFrame(per_person))
-        .fillna({"ratings": 0})
+        .fillna({"ratings": 0, "flag": ""})
         .astype({"ratings": int}),
     }
     return tables | ({"differences": _differences(ratings, answers, key)} if cultures > 1 else {})

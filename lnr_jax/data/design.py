@@ -7,6 +7,7 @@ is stored once. A design is a list of slots: each holds, for every row, one colu
 import ast
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -17,7 +18,7 @@ from scipy import sparse
 
 from lnr_jax.data import formula
 from lnr_jax.data.expressions import evaluate
-from lnr_jax.data.labels import Factor, label
+from lnr_jax.data.labels import Factor, label, quoted
 from lnr_jax.data.syntax import names_in
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing, nearest
@@ -165,6 +166,28 @@ class Variables:
             name = ":".join(variable.name for variable in variables) or "Intercept"
             coded.append(Term(name.replace("/", "over"), axes, slots, variables, unit))  # netCDF forbids the slash
         return coded
+
+    def factors_in(self, formulas: Iterable[str]) -> dict[str, Factor]:
+        """The factors and two-valued covariates in fixed terms that have one value a row, by how to write them."""
+        found = {}
+        for atom in (atom for text in formulas for term in formula.parse_formula(text).fixed for atom in term):
+            variable, is_column = self.resolve(atom), isinstance(atom.node, ast.Name)
+            if isinstance(variable, Factor):
+                found[quoted(variable.name) if is_column else f"C({quoted(variable.name)})"] = variable
+            elif (factor := variable.as_factor()) is not None:
+                found[quoted(variable.name) if is_column else atom.text] = factor
+        return {text: factor for text, factor in found.items() if factor.codes.ndim == 1}
+
+    def estimable(self, terms: list[str], most_columns: int) -> list[str]:
+        """Those of the terms that the data can tell from an intercept and the earlier ones, while there is room."""
+        chosen: list[str] = []
+        for term in terms:
+            with suppress(InputError):
+                coded = self.code(formula.parse_formula(" + ".join([*chosen, term])).fixed)
+                refuse_aliased(coded)
+                if term not in chosen and sum(x.size for x in coded[1:]) <= most_columns:
+                    chosen.append(term)
+        return chosen
 
     def _unit(self, covariate: Covariate) -> float:
         values = covariate.values

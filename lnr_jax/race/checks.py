@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.formula import columns_of
+from lnr_jax.data.formula import columns_of, parse_formula
 from lnr_jax.data.labels import quoted
 from lnr_jax.race.splits import Split, crossed_pairs, formula_splits, stimulus_splits
 from lnr_jax.results.adequacy import Check, Kind, ratio, share_check, share_scores
@@ -88,7 +88,10 @@ class RaceChecks:
         if split.centres is not None and len(split.levels) > 2:
             return f"Try a curve in {name}, such as a term I({name}^2) or its bins as a factor, or add it to sigma."
         which = "accumulator" if trials.key is None else "match"
-        return f"Try {which} * {name} in mu, if it is not there, also by person; then add {name} to sigma or shift."
+        terms = [{atom.text for atom in term} for term in parse_formula(formulas["mu"]).fixed]
+        if any(split.name in term and term & {"match", "accumulator"} for term in terms):
+            return f"Try {which} * {name} in sigma, or {name} in shift."
+        return f"Try {which} * {name} in mu, and let it vary by person."
 
     def _share(self, kind: Kind, name: str, hit: Marked, counted: Marked, cell: Cell, advice: str) -> Check:
         hits, totals = hit.sum(1, keepdims=True), counted.sum(1, keepdims=True)
@@ -98,8 +101,8 @@ class RaceChecks:
 
         return share_check(kind, [name + cell.name], hits, totals, SHARE_TOLERANCE, advice, influence)
 
-    def _choices(self, cell: Cell, advice: str) -> Iterator[Check]:
-        trials, choice = self._fitted.trials, self._choice[:, cell.rows]
+    def _choices(self, cell: Cell) -> Iterator[Check]:
+        trials, choice, advice = self._fitted.trials, self._choice[:, cell.rows], self._advice(cell)
         chose = choice >= 0
         if trials.key is not None:
             yield self._share(ACCURACY, "accuracy", choice == trials.key[cell.rows], chose, cell, advice)
@@ -114,7 +117,7 @@ class RaceChecks:
             )
             yield self._share(TIME_OUTS, "the share of time-outs", ~chose, np.ones_like(chose), cell, advice)
 
-    def _quantiles(self, cell: Cell, outcome: str, advice: str) -> Iterator[Check]:
+    def _quantiles(self, cell: Cell, outcome: str) -> Iterator[Check]:
         chosen = self._outcomes[outcome][:, cell.rows]
         counts = chosen.sum(1, keepdims=True)
         if counts[0] < MIN_TRIALS:
@@ -132,7 +135,7 @@ class RaceChecks:
         titles = ("10% quantile", "median", "90% quantile")
         names = [f"the {title} of {outcome}{cell.name}" for title in titles]
         kind, tolerance = (ERROR_TIMES, ERROR_TOLERANCE) if outcome == "errors" else (TIMES, TIME_TOLERANCE)
-        yield Check(kind, names, values, tolerance * values[0], advice, scores, least_sd, influence)
+        yield Check(kind, names, values, tolerance * values[0], self._advice(cell), scores, least_sd, influence)
 
     def _effects(self, split: Split, within: Cell) -> Iterator[Check]:
         (outcome, chosen), pairs = self._for_effects, _compared_levels(split)
@@ -170,7 +173,5 @@ class RaceChecks:
                     yield from self._effects(inner, within)
         for cell in cells:
             if len(cell.rows) >= MIN_TRIALS:
-                advice = self._advice(cell)
-                yield from self._choices(cell, advice)
-                for outcome in self._outcomes:
-                    yield from self._quantiles(cell, outcome, advice)
+                checks = [*self._choices(cell), *(x for name in self._outcomes for x in self._quantiles(cell, name))]
+                yield from (check._replace(overall=cell is everything) for check in checks)

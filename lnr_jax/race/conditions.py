@@ -10,7 +10,7 @@ from lnr_jax.errors import InputError
 from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.inference.summary import INTERVAL
 from lnr_jax.race.averages import Averager
-from lnr_jax.race.settings import Conditions, inputs_of, plan_conditions
+from lnr_jax.race.settings import Conditions, Plan, inputs_of, plan_conditions
 from lnr_jax.results.fitted import Section, thinned
 
 if TYPE_CHECKING:
@@ -26,15 +26,17 @@ class Measure(NamedTuple):
     plain: Float[np.ndarray, " draws"]
     reweighted: Float[np.ndarray, " draws"]
 
+    def less(self, other: "Measure") -> "Measure":
+        return Measure(self.observed - other.observed, self.plain - other.plain, self.reweighted - other.reweighted)
+
 
 Found = dict[tuple[str, ...], dict[str, Measure]]  # by the condition's labels, and the measure's name
 
 
 def _measure_all(
-    fitted: "FittedModel", conditions: Conditions, seed: int, race_only: bool, draws: tuple[int, int]
+    fitted: "FittedModel", plan: Plan, seed: int, race_only: bool, draws: tuple[int, int]
 ) -> tuple[list[str], Found]:
     """The conditions' columns, and the measures that are defined in at least half of the draws."""
-    plan = plan_conditions(fitted, conditions)
     count = np.clip(draws[1] * _WORK // max(len(x.rows) for x in plan.scenarios), *draws)
     with start_runtime() as runtime:
         average = Averager(fitted, thinned(fitted.posterior, int(count)), seed, race_only, runtime)
@@ -75,11 +77,10 @@ def _contrasts(columns: list[str], found: Found) -> pd.DataFrame:
     for (value, *within), own in found.items():
         first, base = references.setdefault(tuple(within), (value, own))
         if own is not base:
-            for name in (name for name in own if name in base):
-                rows[f"{value} - {first}", *within, name] = Measure(*map(np.subtract, own[name], base[name]))
+            rows |= {(f"{value} - {first}", *within, name): own[name].less(base[name]) for name in own if name in base}
     if not rows:
-        within = f" within one {' and '.join(columns[1:])}" if columns[1:] else ""
-        raise InputError(f"a contrast takes at least two values of {columns[0]}{within}.")
+        others = f" within one {' and '.join(columns[1:])}" if columns[1:] else ""
+        raise InputError(f"a contrast takes at least two values of {columns[0]}{others}.")
     return _table(rows, columns, signed=True)
 
 
@@ -87,7 +88,8 @@ def predict(
     fitted: "FittedModel", conditions: Conditions, seed: int, *, race_only: bool, contrast: bool
 ) -> pd.DataFrame:
     """`attrs["note"]` says what the table's means are taken over."""
-    table = (_contrasts if contrast else _predictions)(*_measure_all(fitted, conditions, seed, race_only, DRAWS))
+    found = _measure_all(fitted, plan_conditions(fitted, conditions, contrast), seed, race_only, DRAWS)
+    table = _contrasts(*found) if contrast else _predictions(*found)
     table.attrs["note"] = _describe(fitted, race_only)
     return table
 
@@ -102,7 +104,7 @@ def report_sections(fitted: "FittedModel") -> list[Section]:
     for name, factor in sorted(fitted.factors.items(), key=lambda item: len(item[1].levels)):
         if 1 < len(factor.levels) <= room and name in inputs_of(fitted):
             room -= len(factor.levels)
-            found = _measure_all(fitted, name, 0, False, _REPORT_DRAWS)
+            found = _measure_all(fitted, plan_conditions(fitted, name, True), 0, False, _REPORT_DRAWS)
             table = pd.concat([_predictions(*found), _contrasts(*found)])
             shares = table.index.get_level_values(-1).str.startswith("share[") & (fitted.trials.key is not None)
             sections.append(Section(f"By {name}", text, table[~shares]))

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lnr_jax.data.design import Variables
 from lnr_jax.data.labels import quoted
 from lnr_jax.data.table import Table
+from lnr_jax.errors import blame
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
 
 _FEW_TRIALS_EACH = 30
+_FEW_LEVELS, _FEW_TRIALS_A_LEVEL = 8, 100
 _FEW_ERRORS = 10  # it takes about so many to tell the losers' sigma from the winners'
 _USUAL_ERRORS = 0.1  # their share of the trials, where it is not known
 _TOO_EARLY, _OFTEN_EARLY = 0.15, 0.25  # seconds, and a share of a person's trials
@@ -57,26 +60,45 @@ def _matching_term(model: Race, trials: Trials, table: Table) -> str | None:
     return explicit if "match" in table.frame else "match"
 
 
-def _default_sigma(model: Race, trials: Trials, table: Table, observed: bool) -> str:
-    """With one sigma, errors are as slow as correct responses, and the contaminants are left to explain fast ones."""
+def _conditions_in(mu: str, trials: Trials, variables: Variables) -> list[str]:
+    """The terms for mu's factors that have a few well-filled levels, other than the stimulus and the person."""
+    with blame("model", "mu"):
+        factors = variables.factors_in([mu])
+    terms = [
+        term
+        for term, factor in factors.items()
+        if factor.name not in (trials.stimulus, trials.person.name)
+        and len(factor.levels) <= _FEW_LEVELS
+        and np.bincount(factor.codes).min() >= _FEW_TRIALS_A_LEVEL
+    ]
+    return variables.estimable(terms, 2 * _FEW_LEVELS)
+
+
+def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, observed: bool) -> str:
+    """Each part is there only if the data can tell it apart.
+
+    With one sigma for all accumulators, errors are as slow as correct responses, and the contaminants are left to
+    explain fast ones. With one for all conditions, the part of an effect that lies in the slow tail is lost.
+    """
     if any(name.split("[")[0].strip() == "sigma" for name in model.priors):
         return "1"  # the only model that has a parameter of that name
-    match, trials_each = _matching_term(model, trials, table), np.bincount(trials.person.codes)
-    errors_each = trials_each * _USUAL_ERRORS
+    match, trials_each = _matching_term(model, trials, variables.table), np.bincount(trials.person.codes)
+    errors_each: np.ndarray = trials_each * _USUAL_ERRORS
     if observed and trials.key is not None:
         errors_each = np.bincount(trials.person.codes, (trials.choice >= 0) & (trials.choice != trials.key))
-    terms = f"1 + {match}" if match and errors_each.sum() >= _FEW_ERRORS else "1"
+    by_match = f"1 + {match}" if match and errors_each.sum() >= _FEW_ERRORS else "1"
+    fixed = " + ".join([by_match, *_conditions_in(mu, trials, variables)])
     if np.median(trials_each) < _FEW_TRIALS_EACH or anticipators(trials):
-        return terms
-    return terms + _by_person(terms if np.median(errors_each) >= _FEW_ERRORS else "1", trials)
+        return fixed
+    return fixed + _by_person(by_match if np.median(errors_each) >= _FEW_ERRORS else "1", trials)
 
 
-def with_default_formulas(model: Race, trials: Trials, table: Table, observed: bool) -> Race:
+def with_default_formulas(model: Race, trials: Trials, variables: Variables, observed: bool) -> Race:
     """Unless the responses are `observed`, they are placeholders, and only the design counts."""
-    pooled = "1" + _by_person("1", trials)
+    mu, pooled = model.mu or _default_mu(trials), "1" + _by_person("1", trials)
     update: dict[str, Any] = {
-        "mu": model.mu or _default_mu(trials),
-        "sigma": model.sigma or _default_sigma(model, trials, table, observed),
+        "mu": mu,
+        "sigma": model.sigma or _default_sigma(model, mu, trials, variables, observed),
         "shift": model.shift or (pooled if model.contaminants else "0 + person"),
     }
     if model.contaminants:

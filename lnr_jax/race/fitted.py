@@ -1,5 +1,6 @@
 """A fitted race beside its trials."""
 
+import math
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,7 +33,7 @@ LINKS = {"mu": IDENTITY, "sigma": LOG, "shift": LOG, "contaminant_rate": LOGIT}
 OFTEN = 0.05  # a contaminant rate
 NEAR_ZERO = 0.1  # of the typical person's shift
 _SUMMARY_DRAWS = 400
-_LIMIT_FACTOR = 3  # times the 99% quantile
+_LIMIT_FACTOR = 2  # times the 99% quantile, rounded up to one digit
 
 Formulas = dict[str, FittedFormula]
 
@@ -90,7 +91,8 @@ class FittedModel(Fitted):
     def time_limit(self) -> float:
         """The seconds up to which a time counts in a mean, since a long pause or a heavy tail would swamp it."""
         limit = _LIMIT_FACTOR * np.quantile(self.trials.rt[self.trials.response >= 0], 0.99)
-        return float(f"{limit:.1g}")
+        unit = 10.0 ** math.floor(math.log10(limit))
+        return round(math.ceil(limit / unit) * unit, 9)
 
     def by_option(self, values: dict[str, Any]) -> TrialParameters:
         """From each formula's values, whose first axis is options or has length 1."""

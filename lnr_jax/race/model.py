@@ -72,13 +72,13 @@ class RaceModel:
     ) -> None:
         """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
         self.trials = trials = read_trials(table, data, options, observed=observed)
-        self.options = options = with_default_formulas(options, trials, table, observed)
         self.series = read_series(table, data, trials.person)
         if options.ar1 and self.series is None:
             raise InputError("AR(1) needs the order of the trials. Name its column in data.order.", ("model", "ar1"))
         if options.ar1:
             refuse_sweep(data, "AR(1)", ("model", "ar1"))
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
+        self.options = options = with_default_formulas(options, trials, variables, observed)
         self.predictors: dict[str, Predictor] = {}
         self.formulas: dict[str, str] = {}
         for name, (parameter, formula) in parameters_of(options, trials, observed).items():

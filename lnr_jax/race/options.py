@@ -38,8 +38,8 @@ class Race(Options):
     """The mean log finishing time. Default: `0 + accumulator + match + (0 + accumulator + match | person)`, and with
     two options a term for the stimulus."""
     sigma: Text | None = None
-    """The sd of log finishing times, with a log link. Default: `1 + match + (1 + match | person)`, as far as the data
-    can tell those apart."""
+    """The sd of log finishing times, with a log link. Default: `1 + match + (1 + match | person)` and the conditions
+    in `mu`, as far as the data can tell those apart."""
     shift: Text | None = None
     """The time outside the race, with a log link; `0` for none. Default: `1 + (1 | person)`, or `0 + person` without
     contaminants."""

@@ -65,7 +65,9 @@ class Recording(NamedTuple):
         )
         return cls(
             offered,
-            *(x.astype(np.float32) for x in (earliest, cut, latest)),
+            earliest.astype(np.float32),
+            cut.astype(np.float32),
+            latest.astype(np.float32),
             Event.of(trials, every, [deadline], contaminant, np.float32),
             (deadline <= end) | (trials.nogo is not None),
             stray.astype(np.float32),
@@ -91,7 +93,7 @@ def _wins(
     span = jnp.log1p(jnp.maximum(high - low, 0) / scale)
     log_heights = [-jnp.log(sigma) - LOG_SQRT_2PI for sigma in values.sigma]
 
-    def add(sums: list[Array], node: tuple[Array, Array]) -> tuple[list[Array], None]:
+    def add(sums: list[Array], node: tuple) -> tuple[list[Array], None]:
         stretch = scale * jnp.exp(span * node[0])
         log_time = high + scale - stretch
         scores = [(log_time - mu) / sigma for mu, sigma, _ in rivals]
@@ -122,4 +124,4 @@ def expected_outcomes(values: TrialParameters, recording: Recording, nogo: int |
     if nogo is not None:
         found, late = found.at[:, nogo].set(0).at[0, nogo].set(late), 0 * late
     kept = jnp.maximum(found[0].sum(0) + late, 1e-30)  # below 1 where a window drops trials
-    return Outcomes(*(found / kept), late / kept)
+    return Outcomes(found[0] / kept, found[1] / kept, found[2] / kept, late / kept)

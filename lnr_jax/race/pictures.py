@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from lnr_jax.data.labels import label
 from lnr_jax.errors import InputError, nearest
@@ -20,6 +21,7 @@ from lnr_jax.race.sets import (
     count_cells,
     make_sets,
 )
+from lnr_jax.race.splits import covariate_splits
 from lnr_jax.regression.groups import cross
 from lnr_jax.results.adequacy import ratio
 from lnr_jax.results.drawing import (
@@ -38,7 +40,7 @@ from lnr_jax.results.drawing import (
     scatter,
 )
 
-_PEOPLE = 8
+_PEOPLE, _COVARIATES = 8, 3
 _BINS, _SPEEDS = 36, 5
 
 
@@ -216,6 +218,37 @@ def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
     return figure
 
 
+def along_covariates(fitted: FittedModel, by: Names = None) -> Figure:
+    """Along each covariate.
+
+    In up to eight bins of it. Points are the data; lines, with 95% bands, are predicted. A gap that bends calls for a
+    curve in the formula.
+    """
+    splits = covariate_splits(fitted)[:_COVARIATES]
+    if not splits:
+        raise NothingToDraw("the formulas have no covariate")
+    sets, has_choice = make_sets(fitted, by), len(fitted.trials.accumulators) > 1
+    if by is None and (len(sets.conditions) > 4 or conditions_of(fitted, by).name == fitted.trials.stimulus):
+        sets = sets._replace(condition=np.zeros_like(sets.condition), conditions=["all trials"])
+    figure, axes = panels(len(splits) * (1 + has_choice), 1 + has_choice, 3)
+    for split, row in zip(splits, np.reshape(np.array(axes), (len(splits), -1)), strict=True):
+        for i in range(len(sets.conditions)):
+            own = sets._replace(condition=split.codes, conditions=split.levels).of(sets.condition == i)
+            shares, quantiles = (
+                x.reshape(len(x), len(split.levels), len(sets.outcomes), -1) for x in cell_quantiles(own)
+            )
+            shown = quantiles[:, :, 0, len(QUANTILES) // 2], shares[:, :, 0, 0] / shares.sum((2, 3)).clip(1e-9)
+            for ax, values in zip(row, shown, strict=False):
+                mean, lower, upper = band(values[1:])
+                ax.fill_between(split.centres, lower, upper, color=colour(i), alpha=0.2, lw=0)
+                ax.plot(split.centres, mean, color=colour(i), lw=1)
+                ax.plot(split.centres, values[0], ls="", ms=5, **_condition_style(sets, i))
+        row[0].set(xlabel=plain(split.name), ylabel=f"median time of {plain(sets.outcomes[0])}, ms")
+        if has_choice:
+            row[1].set(xlabel=plain(split.name), ylabel=_first_outcome(fitted))
+    return finish(figure)
+
+
 def finishing_times(fitted: FittedModel, by: Names = None) -> Figure:
     """The accumulators' finishing times.
 
@@ -244,7 +277,10 @@ def finishing_times(fitted: FittedModel, by: Names = None) -> Figure:
         ax.vlines(x, lower[:, j], upper[:, j], colour(j))
         ax.plot(x, mean[:, j], "o", ms=5, color=colour(j), label=plain(name))
     name_ticks(ax, condition.levels, plain(condition.name))
-    ax.set(ylabel="finishing time, ms", xlim=(-0.6, len(mean) - 0.4), ylim=(0, None))
+    ax.set(ylabel="finishing time, ms", xlim=(-0.6, len(mean) - 0.4), yscale="log")  # a loser can be far slower
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.tick_params(axis="y", which="minor", labelleft=False)
     return finish(figure)
 
 
@@ -307,5 +343,5 @@ def autocorrelation(fitted: FittedModel) -> Figure:
 
 PICTURES = (
     distributions, quantile_probability, conditional_accuracy, quantile_probability_by_person,
-    conditional_accuracy_by_person, cell_means, finishing_times, shifts, guessers, autocorrelation,
+    conditional_accuracy_by_person, along_covariates, cell_means, finishing_times, shifts, guessers, autocorrelation,
 )  # fmt: skip

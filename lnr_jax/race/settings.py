@@ -65,18 +65,18 @@ def is_covariate(fitted: "FittedModel", name: str) -> bool:
     return fitted.table.find(name) not in labels and fitted.table.holds_numbers(name)
 
 
-def _every_level(fitted: "FittedModel", name: str) -> list[str]:
-    """The model's reference level first, and then the others in the order of the data."""
+def _every_level(fitted: "FittedModel", name: str, reference_first: bool) -> list[str]:
+    """In the order of the data."""
     if is_covariate(fitted, name):
         raise InputError(f"{name} holds numbers, so give the values to predict for.")
     factor = fitted.table.factor(name)
-    if factor.name == fitted.trials.person.name:
+    if not reference_first:
         return factor.shown
     reference = fitted.variables.reference(factor)
     return [reference, *(level for level in factor.shown if level != reference)]
 
 
-def _as_records(fitted: "FittedModel", conditions: Conditions) -> tuple[list[str], list[tuple], bool]:
+def _as_records(fitted: "FittedModel", conditions: Conditions, contrasted: bool) -> tuple[list[str], list[tuple], bool]:
     """The columns, each condition's values, and whether every level of some factor was asked for."""
     names = [conditions] if isinstance(conditions, str) else [str(name) for name in conditions]
     inputs = inputs_of(fitted)
@@ -89,7 +89,11 @@ def _as_records(fitted: "FittedModel", conditions: Conditions) -> tuple[list[str
         return names, list(conditions.itertuples(index=False, name=None)), False
     given = [None] if isinstance(conditions, str) else list(conditions.values())
     lists = [
-        _every_level(fitted, name) if own is None else list(own) if np.ndim(own) else [own]
+        _every_level(fitted, name, contrasted and name == names[0])
+        if own is None
+        else list(own)
+        if np.ndim(own)
+        else [own]
         for name, own in zip(names, given, strict=True)
     ]
     too_many = math.prod(map(len, lists)) > MAX_WITH_PEOPLE
@@ -171,9 +175,12 @@ def _person_codes(fitted: "FittedModel", values: list[Any]) -> list[int]:
     ]
 
 
-def plan_conditions(fitted: "FittedModel", conditions: Conditions) -> Plan:
-    """Conditions that differ only in the person share a scenario. A factor's impossible levels are skipped."""
-    names, records, every_level = _as_records(fitted, conditions)
+def plan_conditions(fitted: "FittedModel", conditions: Conditions, contrasted: bool) -> Plan:
+    """Conditions that differ only in the person share a scenario, and a factor's impossible levels are skipped.
+
+    If they are to be `contrasted`, the first factor's levels begin with the model's reference.
+    """
+    names, records, every_level = _as_records(fitted, conditions, contrasted)
     headers, person = [str(fitted.table.find(name)) for name in names], fitted.trials.person.name
     settings = [tuple(x for x, header in zip(row, headers, strict=True) if header != person) for row in records]
     numbers = {values: number for number, values in enumerate(dict.fromkeys(settings))}

@@ -1,6 +1,9 @@
 """The verdict on fit: where the data differ from their replicates, beyond chance and by enough to matter.
 
 With enough data every model is rejected, so a gap counts only if it passes both tests. A family says what to compare.
+
+Replicates come in pairs that share a draw of the parameters. If the model is right, the data are no further from the
+replicates' mean than a replicate is from its own draw's mean, which the differences within pairs measure.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,9 +19,10 @@ from lnr_jax.errors import listing
 FALSE_ALARM = 0.03  # at most, over all statistics; shared equally among their kinds
 _LISTED = 6  # gaps in one sentence
 _MOST_NAMED = 5  # people
+_MOST = 0.7  # of a gap
 _STANDS_OUT = 3.5  # sds of a person's own replicates
 
-BySet = Float[np.ndarray, "sets statistics"]  # the data, and then their replicates
+BySet = Float[np.ndarray, "sets statistics"]  # the data, and then the pairs of replicates
 Influence = Callable[[int], Float[np.ndarray, "sets people"]]
 
 
@@ -39,6 +43,7 @@ class Check(NamedTuple):
     scores: BySet | None = None  # the same on a scale where they are nearly normal, if `values` are not
     least_sd: float | Float[np.ndarray, " statistics"] = 0.0  # of the scores, for events that replicates seldom have
     influence: Influence | None = None  # from a statistic's position to each person's part in it, up to a factor
+    overall: bool = False  # whether they are of all the data, and so are named first
 
 
 class Adequacy(NamedTuple):
@@ -75,40 +80,45 @@ def _compare(checks: Sequence[Check]) -> pd.DataFrame:
         "observed": values[0],
         "tolerance": np.concatenate([np.broadcast_to(x.tolerance, n) for x, n in zip(checks, sizes, strict=True)]),
         "least_sd": np.concatenate([np.broadcast_to(x.least_sd, n) for x, n in zip(checks, sizes, strict=True)]),
+        "overall": np.repeat([check.overall for check in checks], sizes),
         "check": np.repeat(np.arange(len(checks)), sizes),
         "position": np.concatenate([np.arange(size) for size in sizes]),
     })  # fmt: skip
     known = np.isfinite(values) & np.isfinite(scores)
-    defined = known[0] & (known[1:].mean(0) > 0.5)
-    table, counts = table[defined], known[1:, defined].sum(0)
+    whole_pairs = known[1::2] & known[2::2]
+    defined = known[0] & (whole_pairs.mean(0) > 0.5)
+    table, pairs = table[defined], whole_pairs[:, defined].sum(0)
     values, scores = (np.where(known, x, np.nan)[:, defined] for x in (values, scores))
-    sd = np.maximum(np.nanstd(scores[1:], 0, ddof=1), table.least_sd + 1e-9) * np.sqrt(1 + 1 / counts)
+    variance = np.maximum(np.nanmean((scores[1::2] - scores[2::2]) ** 2, 0) / 2, table.least_sd**2 + 1e-18)
+    variance += np.nanvar(scores[1:], 0) / pairs  # at most that of the replicates' mean
     table = table.assign(
         predicted=np.nanmean(values[1:], 0),
         sd=np.nanstd(values[1:], 0, ddof=1),
-        z=(scores[0] - np.nanmean(scores[1:], 0)) / sd,
+        z=(scores[0] - np.nanmean(scores[1:], 0)) / np.sqrt(variance),
     )
     level = FALSE_ALARM / max(table.kind.nunique(), 1) / table.groupby("kind").z.transform("size")
-    beyond_chance = table.z.abs() > -stdtrit(counts - 1, level / 2)
+    beyond_chance = table.z.abs() > -stdtrit(pairs, level / 2)
     size = (table.observed - table.predicted).abs() / table.tolerance
     return table.assign(size=size, misfit=beyond_chance & (size > 1))
 
 
 def _causes(parts: Float[np.ndarray, "sets people"]) -> list[int]:
-    """The few people, if there are such, who stand out from their own replicates and make up half of a gap."""
+    """The few people, if there are such, who stand out from their own replicates and make up most of a gap."""
     excess = parts[0] - parts[1:].mean(0)
     excess = excess * np.sign(excess.sum())
     stands_out = (excess > _STANDS_OUT * parts[1:].std(0)) & (excess > 0.1 * excess.sum())
     few = min(_MOST_NAMED, (len(excess) + 1) // 4)
-    if stands_out.sum() > few or excess[stands_out].sum() < 0.5 * excess.sum():
+    if stands_out.sum() > few or excess[stands_out].sum() < _MOST * excess.sum():
         return []
     return np.argsort(-excess * stands_out)[: stands_out.sum()].tolist()
 
 
 def _sentence(gaps: pd.DataFrame, checks: Sequence[Check], people: Sequence[str]) -> str:
-    """For the gaps of one kind, the largest first."""
-    worst = gaps.iloc[0]
-    check = checks[worst.check]
+    """For the gaps of one kind, the largest first. The advice is for that one."""
+    advice = checks[gaps.check.iloc[0]].advice
+    gaps = gaps.sort_values("overall", ascending=False, kind="stable")
+    first = gaps.iloc[0]
+    check = checks[first.check]
     title, unit, digits = check.kind
     listed = "; ".join(
         f"{row.statistic} is {row.observed:.{digits}f}{unit}, and the model gives {row.predicted:.{digits}f}{unit}"
@@ -116,10 +126,10 @@ def _sentence(gaps: pd.DataFrame, checks: Sequence[Check], people: Sequence[str]
     )
     more = f" (and {len(gaps) - _LISTED} more, in fit_checks.csv)" if len(gaps) > _LISTED else ""
     sentences = [f"The model misses {title}: {listed}{more}."]
-    if check.influence is not None and (causes := _causes(check.influence(worst.position))):
+    if check.influence is not None and (causes := _causes(check.influence(first.position))):
         whose = f"{'person' if len(causes) == 1 else 'people'} {listing(people[i] for i in causes)}"
         sentences.append(f"Most of the {'first ' * (len(gaps) > 1)}gap comes from {whose}: look at their data.")
-    return " ".join([*sentences, check.advice])
+    return " ".join([*sentences, advice])
 
 
 def judge_fit(checks: Sequence[Check], people: Sequence[str]) -> Adequacy:

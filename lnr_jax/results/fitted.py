@@ -16,7 +16,7 @@ from lnr_jax.results.result import Result
 
 REPLICATES = 100
 _MAX_REPLICATED = 8_000_000  # observations over all replicates, unless their number is given
-_CHECKED, _LEAST_CHECKED = 1_500_000, 20  # the same for the verdict on fit, and its fewest replicates
+_CHECKED, _LEAST_CHECKED = 2_000_000, 24  # the same for the verdict on fit, and its fewest replicates
 _PIECE = 500_000  # log-likelihoods held at once by a core
 
 Piece = tuple[Int[np.ndarray, " piece"], Float[np.ndarray, "piece draws"]]  # observations, and their log-likelihoods
@@ -127,8 +127,9 @@ class Fitted(ABC):
 
     def adequacy(self) -> Adequacy:
         """With more observations the gaps that matter lie further out, so fewer replicates will do."""
-        draws = thinned(self.posterior, int(np.clip(_CHECKED // self.size, _LEAST_CHECKED, REPLICATES)))
-        made = self.replicate(draws, np.random.default_rng([self.run["config"]["inference"]["seed"], 5]))
+        draws = thinned(self.posterior, int(np.clip(_CHECKED // self.size, _LEAST_CHECKED, REPLICATES)) // 2)
+        twice = draws.isel(draw=np.arange(draws.sizes["draw"]).repeat(2))
+        made = self.replicate(twice, np.random.default_rng([self.run["config"]["inference"]["seed"], 5]))
         sets = {name: np.concatenate([self.observed[name].values[None], x]) for name, x in made.items()}
         with np.errstate(all="ignore"):  # a statistic may be undefined in a replicate
             return judge_fit(self.checks(sets), self.person_labels)

@@ -147,10 +147,13 @@ def _difficulty_note(run: dict[str, Any]) -> str:
             for v, index, percentile in each
         )
 
-    advice = (
+    return _check_note(run, "difficulty", "item difficulty check", detail, difficulty_advice(run))
+
+
+def difficulty_advice(run: dict[str, Any]) -> str:
+    return (
         "Try model.difficulty set to free." if run.get("difficulty") == "fixed" else "Try another number of cultures."
     )
-    return _check_note(run, "difficulty", "item difficulty check", detail, advice)
 
 
 def _choice_note(run: dict[str, Any]) -> str:

@@ -95,7 +95,7 @@ def item_correlations(ratings: Ratings, codes: Codes, advice: str) -> Check:
 
     def influence(i: int) -> Float[np.ndarray, "sets people"]:
         both = grid.answered[first[i]] * grid.answered[second[i]]
-        x, y = np.moveaxis([grid(own)[[first[i], second[i]]] * both for own in codes], 1, 0)
+        x, y = np.stack([grid(own)[[first[i], second[i]]] * both for own in codes], 1)
         x, y = x / x[0].std(), y / y[0].std()
         return x * y - values[0, i] * (x * x + y * y) / 2
 

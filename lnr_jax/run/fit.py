@@ -99,9 +99,8 @@ class Fit(Result):
     def _of_race(self, conditions: Conditions, seed: int, **options: bool) -> pd.DataFrame:
         if self.fitted.unit != "trial":
             raise InputError("predictions and contrasts by condition are for the race. Use with_predictive().")
-        from lnr_jax.race.conditions import predict
-
-        return predict(self.fitted, conditions, seed, **options)
+        model = Config.model_validate(self.run["config"]).model
+        return family_module(model, "conditions").predict(self.fitted, conditions, seed, **options)
 
     def predict(self, conditions: Conditions, seed: int = 0, *, race_only: bool = False) -> pd.DataFrame:
         """Accuracy and mean times in ms, beside the data's, for a factor's levels, `{column: values}` or a table.

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lnr_jax.data.formula import parse_formula
-from lnr_jax.data.labels import Factor, quoted
 from lnr_jax.results.adequacy import Check, Kind, ratio
 from lnr_jax.results.rating_checks import MIN_ANSWERS, Codes, ItemGrid, category_use, item_correlations, sums_by
 from lnr_jax.thresholds.questionnaire import Questionnaire, formulas_of
@@ -31,20 +29,17 @@ def _extremes(questionnaire: Questionnaire, codes: Codes) -> Check:
 
 def _coherence(questionnaire: Questionnaire, codes: Codes) -> Iterator[Check]:
     """A group in which the trait is more spread out has higher correlations, which no style can mimic."""
-    ratings, formulas = questionnaire.ratings, formulas_of(questionnaire.options).values()
-    atoms = {atom.text: atom for text in formulas for term in parse_formula(text).fixed for atom in term}
+    ratings = questionnaire.ratings
+    formulas = [text for name, text in formulas_of(questionnaire.options).items() if name != "trait_sd"]
     grid, rows = ItemGrid(ratings), np.unique(ratings.row_person, return_index=True)[1]
     first, second = (questionnaire.trait_of[grid.items[x]] for x in np.triu_indices(len(grid.items), 1))
-    for variable in map(questionnaire.variables.resolve, atoms.values()):
-        factor = variable if isinstance(variable, Factor) else variable.as_factor()
-        if factor is None:
-            continue
+    for term, factor in questionnaire.variables.factors_in(formulas).items():
         counts = np.bincount(group := factor.codes[rows])
         for level in np.argsort(-counts, kind="stable")[: min(_MAX_GROUPS, (counts >= MIN_ANSWERS).sum())]:
             values = grid.correlations(codes, group == level)[0][:, first == second]
             mean = ratio(np.nansum(values, 1, keepdims=True), np.isfinite(values).sum(1, keepdims=True))
             name = f"the mean correlation of a trait's items for {factor.name} {factor.levels[level]}"
-            advice = f"Try {quoted(factor.name)} in model.trait_sd, if it is not there, or else in model.dif."
+            advice = f"Try {term} in model.trait_sd, if it is not there, or else in model.dif."
             yield Check(COHERENCE, [name], mean, COHERENCE_TOLERANCE, advice)
 
 
