@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro import handlers
 from ratings_oracle import questionnaire
-from support import ROOT, build, race_trials, study, z_limit
+from support import ROOT, at_a_prior_draw, build, race_trials, study, z_limit
 
 import lnr_jax
 from lnr_jax import Race, Thresholds
@@ -22,15 +23,14 @@ def made(people=4, each=200):
     [
         (made(), {}, FULL),
         (made(), {"mu": "match * condition + contrast"}, "1 + match + condition + (1 + match | person)"),
-        (made().assign(c=lambda x: 0.5 - (x.condition == "hard")), {"mu": "match:c"}, "1 + match + c + (1 + match | person)"),
-        (made().assign(c=lambda x: x.condition), {"mu": "condition + match:c"}, "1 + match + condition + (1 + match | person)"),
+        (made().eval("c = 0.5 - (condition == 'hard')"), {"mu": "match:c"}, "1 + match + c + (1 + match | person)"),
+        (made().eval("c = condition"), {"mu": "c + match:condition"}, "1 + match + c + (1 + match | person)"),
         (made(each=40), {}, "1 + match + (1 | person)"),
         (made(people=40, each=10), {}, "1 + match"),
         (made(people=1), {}, "1 + match"),
         (made().assign(response=lambda x: x.stimulus), {}, "1 + (1 | person)"),
         (made().drop(columns="stimulus"), {"mu": "accumulator"}, "1 + (1 | person)"),
         (made().assign(match=1), {"mu": "accumulator"}, "1 + match(stimulus) + (1 + match(stimulus) | person)"),
-        (made().assign(rt=lambda x: x.rt.mask(x.index < 80, 0.05)), {}, "1 + match"),
         (made(), {"priors": {"sigma": "half_normal(1)"}}, "1"),
     ],
 )  # fmt: skip
@@ -38,9 +38,17 @@ def test_the_default_sigma_has_what_the_data_can_tell_apart(trials, options, sig
     assert build(trials, **options).formulas["sigma"] == sigma
 
 
-def test_people_who_anticipate_are_named_before_the_fit():
-    audit = study(Race(), made().assign(rt=lambda x: x.rt.mask(x.index < 80, 0.05))).audit()
-    assert any("before they can have seen the stimulus: p1." in line for line in audit)
+def test_people_who_anticipate_are_named_and_keep_the_populations_sigma(x64):
+    trials = made().assign(rt=lambda x: x.rt.mask(x.index < 20, 0.05))
+    assert any("before they can have seen the stimulus: p1." in line for line in study(Race(), trials).audit())
+    assert build(trials, sigma=FULL).options.usual_sigma == []
+    race = build(trials)
+    reported = at_a_prior_draw(race)[1]
+    parameters, _ = handlers.seed(race.trial_parameters, 3)(race.arrays)
+    first = race.by_row(parameters).sigma[int(trials.stimulus[0] == "right")][0]
+    assert first == pytest.approx(reported["sigma_median[1]"]) == reported["sigma[p1, 1]"] != reported["sigma[p2, 1]"]
+    with pytest.raises(lnr_jax.InputError, match="no person 'p9'"):
+        build(trials, usual_sigma=["p9"])
 
 
 def test_two_stimuli_may_differ_by_default_but_not_in_a_simulation_that_does_not_ask_for_it():

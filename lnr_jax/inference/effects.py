@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
@@ -19,6 +20,7 @@ from lnr_jax.numerics.normal import LOG_SQRT_2PI
 from lnr_jax.numerics.small import covariance_root, times
 
 MAX_COLUMNS = 64
+_SKEW, _SKEW_WIDTH = 0.8, 0.55  # far from zero, the slope of `skew` is 1 plus or minus the first
 
 
 class StandIn(NamedTuple):
@@ -45,10 +47,23 @@ def gaussian_base(fn: dist.Distribution) -> dist.Normal | dist.MultivariateNorma
     return None
 
 
+def skew(step: Array) -> tuple[Array, Array]:
+    """A hyperbola that keeps small steps, stretches those down and compresses those up; and its slope."""
+    radius = jnp.hypot(step, _SKEW_WIDTH)
+    return step - _SKEW * (radius - _SKEW_WIDTH), 1 - _SKEW * step / radius
+
+
+def unskew(changes: Float[np.ndarray, "levels columns"]) -> Float[np.ndarray, "levels columns"]:
+    """With the first column as it was before `skew`."""
+    moved, flatness = changes[:, :1] - _SKEW * _SKEW_WIDTH, 1 - _SKEW**2
+    step = (moved + _SKEW * np.sqrt(moved**2 + flatness * _SKEW_WIDTH**2)) / flatness
+    return np.concatenate([step, changes[:, 1:]], 1)
+
+
 def transport(
-    fn: dist.Distribution, z: Float[Array, "levels columns"], stand_in: StandIn
+    fn: dist.Distribution, z: Float[Array, "levels columns"], stand_in: StandIn, skewed: bool = False
 ) -> tuple[Conditional, Float[Array, " levels"]]:
-    """The effects at `z`, and each level's log prior plus log Jacobian."""
+    """The effects at `z`, and each level's log prior plus log Jacobian. `Model.skewed` explains the last argument."""
     base = gaussian_base(fn)
     assert base is not None
     anchor, slope, precision = stand_in
@@ -72,5 +87,10 @@ def transport(
         shrink, root = jnp.diagonal(inverse, axis1=1, axis2=2), scale @ inverse
         lead = times(root.mT, slope + times(precision, anchor - loc))
         standard = times(inverse, lead + z)
+        if skewed:
+            step = root[:, 0, 0] * z[:, 0]
+            change, stretch = skew(step)
+            standard = standard.at[:, 0].add((change - step) / scale[:, 0, 0])
+            shrink = shrink.at[:, 0].multiply(stretch)
         conditional = Conditional(loc + times(scale, standard), loc + times(root, lead), root)
     return conditional, (jnp.log(shrink) - 0.5 * standard * standard - LOG_SQRT_2PI).reshape(z.shape).sum(1)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from scipy.optimize import minimize
 
 from lnr_jax.errors import InputError
-from lnr_jax.inference.effects import Conditional, StandIn
+from lnr_jax.inference.effects import Conditional, StandIn, unskew
 from lnr_jax.inference.model import Inputs
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.target import StandIns, Target
@@ -75,7 +75,9 @@ def _reach(target: Target, position: Position, effects: dict[str, np.ndarray], s
     for _ in effects:
         conditionals: dict[str, Conditional] = target.probe(position, stand_ins).conditionals
         for name, (_, mean, root) in conditionals.items():
-            free[name] = np.linalg.solve(root, (effects[name].reshape(mean.shape) - mean)[..., None])
+            changes = effects[name].reshape(mean.shape) - mean
+            steps = unskew(changes) if name == target.model.skewed else changes
+            free[name] = np.linalg.solve(root, steps[..., None])
         position = target.layout.pack(free)
     return position
 

@@ -86,8 +86,13 @@ def _hmc_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan
 def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
     """For each Metropolis step of an iteration, the range of its block columns and of its length."""
     model, columns = target.model, target.layout.columns
-    wanted = (model.multimodal, _JUMP), (model.multimodal, _JUMP), (model.walked, _WALK)
-    return [(columns[site].start, columns[site].stop, *lengths) for site, lengths in wanted if site in columns]
+    moves = []
+    if (jumping := columns.get(model.multimodal or "")) is not None:
+        stop = jumping.stop if model.multimodal_columns is None else jumping.start + model.multimodal_columns
+        moves += [(jumping.start, stop, *_JUMP)] * 2
+    if (walking := columns.get(model.walked or "")) is not None:
+        moves.append((walking.start, walking.stop, *_WALK))
+    return moves
 
 
 def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs) -> Array:

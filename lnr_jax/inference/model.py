@@ -51,6 +51,14 @@ class Model:
     """The unit of each site whose unconstrained values are far from order one."""
     multimodal: str | None = None
     """A site in the plate that may have several modes a person. The likelihood must use `factor_by_person`."""
+    multimodal_columns: int | None = None
+    """How many of that site's first columns have them. Default: all."""
+    skewed: str | None = None
+    """A multivariate normal site whose first column, independent of the others, is the log of an offset.
+
+    An offset has a long tail towards zero, along which the other columns follow its distance from the data and not its
+    log. Coordinates that are skewed to match make that ridge nearly straight. No sweep may change the site.
+    """
     walked: str | None = None
     """A site in the plate that gets a short Metropolis step each iteration, on the same condition."""
     sweep: Sweep | None = None
@@ -87,7 +95,7 @@ class Model:
         leaves, structure = jax.tree.flatten((self.data, self.latents, self.start))
         if self.signature is None or sum(x.nbytes for x in leaves) > _MAX_SHARED_BYTES:
             return None
-        hints = self.plate, self.multimodal, self.walked, self.has_deviance
+        hints = self.plate, self.multimodal, self.multimodal_columns, self.skewed, self.walked, self.has_deviance
         return self.signature, hints, structure, *((x.shape, x.dtype) for x in leaves)
 
     def run(self, inputs: Inputs) -> None:

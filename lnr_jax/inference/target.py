@@ -50,7 +50,7 @@ class _Evaluate(Messenger):
         super().__init__()
         self.plate, self.nudges, self.stand_ins = target.model.plate, nudges, stand_ins
         self.free, self.has_deviance = target.layout.unpack(position), target.model.has_deviance
-        self.total = jnp.zeros(())
+        self.total, self.skewed = jnp.zeros(()), target.model.skewed
         self.found = Evaluation(jnp.zeros(target.partition.people), self.total, {}, {})
 
     def process_message(self, message: Message) -> None:
@@ -58,7 +58,8 @@ class _Evaluate(Messenger):
             return
         name, fn, free = message["name"], message["fn"], self.free[message["name"]]
         if name in self.stand_ins:
-            conditional, terms = transport(fn, free.reshape(self.nudges[name].shape), self.stand_ins[name])
+            z = free.reshape(self.nudges[name].shape)
+            conditional, terms = transport(fn, z, self.stand_ins[name], name == self.skewed)
             self.found.conditionals[name] = conditional
             message["value"] = (conditional.value + self.nudges[name]).reshape(free.shape)
             self._add(message, terms.reshape(fn.batch_shape))

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from lnr_jax.data.design import Variables
-from lnr_jax.data.labels import quoted
+from lnr_jax.data.labels import label, quoted
 from lnr_jax.data.table import Table
-from lnr_jax.errors import blame
+from lnr_jax.errors import InputError, blame, nearest
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
@@ -18,7 +19,7 @@ _FEW_TRIALS_EACH = 30
 _FEW_LEVELS, _FEW_TRIALS_A_LEVEL = 8, 100
 _FEW_ERRORS = 10  # it takes about so many to tell the losers' sigma from the winners'
 _USUAL_ERRORS = 0.1  # their share of the trials, where it is not known
-_TOO_EARLY, _OFTEN_EARLY = 0.15, 0.25  # seconds, and a share of a person's trials
+_TOO_EARLY, _OFTEN_EARLY = 0.15, 0.05  # seconds, and a share of a person's trials
 
 
 def _by_person(terms: str, trials: Trials) -> str:
@@ -43,10 +44,10 @@ def anticipators(trials: Trials) -> list[str]:
 
     With a sigma of their own, the race would chase those times with a huge sigma and a shift just below them.
     """
-    early = (trials.response >= 0) & (trials.rt < _TOO_EARLY)
-    shares = np.bincount(trials.person.codes, early) / np.bincount(trials.person.codes)
     if np.nanmedian(trials.timed) < 2 * _TOO_EARLY:  # a task that fast has no such bound
         return []
+    early = (trials.response >= 0) & (trials.rt < _TOO_EARLY)
+    shares = np.bincount(trials.person.codes, early) / np.bincount(trials.person.codes)
     return [trials.person.levels[i] for i in np.flatnonzero(shares > _OFTEN_EARLY)]
 
 
@@ -88,7 +89,7 @@ def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, o
         errors_each = np.bincount(trials.person.codes, (trials.choice >= 0) & (trials.choice != trials.key))
     by_match = f"1 + {match}" if match and errors_each.sum() >= _FEW_ERRORS else "1"
     fixed = " + ".join([by_match, *_conditions_in(mu, trials, variables)])
-    if np.median(trials_each) < _FEW_TRIALS_EACH or anticipators(trials):
+    if np.median(trials_each) < _FEW_TRIALS_EACH:
         return fixed
     return fixed + _by_person(by_match if np.median(errors_each) >= _FEW_ERRORS else "1", trials)
 
@@ -101,6 +102,9 @@ def with_default_formulas(model: Race, trials: Trials, variables: Variables, obs
         "sigma": model.sigma or _default_sigma(model, mu, trials, variables, observed),
         "shift": model.shift or (pooled if model.contaminants else "0 + person"),
     }
+    if model.usual_sigma is None:
+        by_default = model.sigma is None and "| person" in update["sigma"]
+        update["usual_sigma"] = anticipators(trials) if by_default else []
     if model.contaminants:
         update["contaminants"] = model.contaminants.model_copy(update={"rate": model.contaminants.rate or pooled})
     return model.model_copy(update=update)
@@ -109,6 +113,14 @@ def with_default_formulas(model: Race, trials: Trials, variables: Variables, obs
 def has_few_trials(model: Race, trials: Trials) -> bool:
     """Whether the mode would overfit each person's shift and contaminant rate, to where chains can barely move."""
     return bool(model.contaminants and np.median(np.bincount(trials.person.codes)) < _FEW_TRIALS_EACH)
+
+
+def _trials_of(people: list[str], trials: Trials) -> Bool[np.ndarray, " trials"]:
+    levels = trials.person.levels
+    for name in people:
+        if label(name) not in levels:
+            raise InputError(f"there is no person {name!r}. {nearest(name, levels)}", ("model", "usual_sigma"))
+    return np.isin(levels, [*map(label, people)])[trials.person.codes]
 
 
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
@@ -126,6 +138,8 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
     typical, leading = np.log(np.nanmedian(rt)), np.log(0.6 * np.nanquantile(rt, 0.1))
     mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
     sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
+    if model.usual_sigma:
+        sigma = replace(sigma, usual=_trials_of(model.usual_sigma, trials))
     parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma or "")}
     if has_shift:
         onset = Parameter(

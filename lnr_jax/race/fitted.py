@@ -152,6 +152,9 @@ class FittedModel(Fitted):
             "The sd and the shift have a log link, and any rate a logit link.": True,
             "A share of trials were modelled as contaminants, with a random response and a time from the contaminant "
             "density.": self.contaminant,
+            f"These people had no effects of their own on the sd: {listing(self.options.usual_sigma or [], 50)}.": (
+                self.options.usual_sigma
+            ),
             "Each accumulator's residuals followed an AR(1) process over trials.": self.options.ar1,
             f"The {(trials.response < 0).sum():,} time-outs were censored at their deadline.": self.data.timeout
             and not self.data.nogo,

@@ -1,5 +1,6 @@
 """The formula-driven race model, as a NumPyro program."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -31,12 +32,15 @@ from lnr_jax.race.tallies import Tally, make_tallies
 from lnr_jax.race.testing import find_scores
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.conjugate import Pattern
+from lnr_jax.regression.joint import SITE as JOINT_SITE
+from lnr_jax.regression.joint import JointEffects
 from lnr_jax.regression.linear import build_predictor
 from lnr_jax.regression.parameter import PERSON, Predictor, labelled
 from lnr_jax.regression.priors import PriorBook
 
 _FEW_TRIALS = 10  # for each parameter
 _MANY_TRIALS = 250_000  # from here, the rounding that all share in log(sigma) adds up to more than 0.01
+_TRADING_OFF = ("shift", "sigma", "mu")
 _OPTION_OF = {"contaminant_rate": ("contaminants", "rate")}
 
 
@@ -59,6 +63,16 @@ def _gather(coefficients: dict[str, Array], designs: dict[str, PackedDesign]) ->
     return {name: design.gather(coefficients[name]) for name, design in designs.items()}
 
 
+def _with_joint_site(model: Model, joint: JointEffects) -> Model:
+    """The hints that name the shift's site follow it to the first columns of the joint one."""
+    model, (name, first) = replace(model, start=joint.start(model.start)), joint.groups[0]
+    if name != "shift":
+        return model
+    if model.multimodal == first.site:
+        model = replace(model, multimodal=JOINT_SITE, multimodal_columns=first.columns)
+    return replace(model, skewed=JOINT_SITE if [term.name for term in first.terms] == ["Intercept"] else None)
+
+
 def refuse_sweep(data: Data, what: str, key: Key) -> None:
     if data.window and data.window != (None, None):
         raise InputError(f"{what} has no closed form with data.window. Leave stray times to the contaminants.", key)
@@ -68,9 +82,13 @@ def refuse_sweep(data: Data, what: str, key: Key) -> None:
 
 class RaceModel:
     def __init__(
-        self, table: Table, data: Data, options: Race, precision: str = "mixed", *, observed: bool = True
-    ) -> None:
-        """Unless the times are `observed`, they are about to be simulated, and do not bound the shift."""
+        self, table: Table, data: Data, options: Race, precision: str = "mixed", *, observed: bool = True,
+        joint: bool = False,
+    ) -> None:  # fmt: skip
+        """Unless the times are `observed`, they are about to be simulated, and do not bound the shift.
+
+        With `joint`, a person's effects share a site wherever that helps the engines.
+        """
         self.trials = trials = read_trials(table, data, options, observed=observed)
         self.series = read_series(table, data, trials.person)
         if options.ar1 and self.series is None:
@@ -93,6 +111,8 @@ class RaceModel:
             constants["rho"] = book.prior("rho", "uniform(-1, 1)", [""], (), -1, 1)
         self.switched_off = [name for name in ("shift", "rho") if name not in constants]
         book.refuse_unused(unless=self.switched_off)
+        effects = JointEffects({name: self.predictors[name] for name in _TRADING_OFF if name in self.predictors})
+        self._joint = effects if joint and effects.is_worthwhile and not has_few_trials(options, trials) else None
         self.scores = find_scores(self.predictors["mu"], variables)
         if options.contaminants and book.resolved.get("shift") == "flat":
             message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
@@ -161,7 +181,10 @@ class RaceModel:
 
     def coefficients(self, constants: dict[str, Any]) -> dict[str, Float[Array, " columns"]]:
         """Declare the formulas' sites."""
-        return {name: predictor.sample(constants[name]) for name, predictor in self.predictors.items()}
+        joint = self._joint.sample(constants) if self._joint else {}
+        return {
+            name: joint[name] if name in joint else x.sample(constants[name]) for name, x in self.predictors.items()
+        }
 
     def _natural(self, gathered: dict[str, Gathered], covariates: dict[str, list[ByOption]]) -> TrialParameters:
         values = {name: [*map(p.natural, gathered[name].at(covariates[name]))] for name, p in self.predictors.items()}
@@ -226,7 +249,7 @@ class RaceModel:
         predictors, shift, ar1 = self.predictors.values(), self.predictors.get("shift"), self.options.ar1
         start = {name: value for predictor in predictors for name, value in predictor.start.items()}
         held = (shift, self.predictors.get("contaminant_rate")) if has_few_trials(self.options, self.trials) else ()
-        return Model(
+        model = Model(
             self.program,
             self.arrays,
             PERSON,
@@ -248,3 +271,4 @@ class RaceModel:
                 self.tiles.rows,
             ),
         )
+        return model if self._joint is None else _with_joint_site(model, self._joint)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, WrapSerializer
 
-from lnr_jax.data.options import TRIAL_OPTIONS, Contrasts
+from lnr_jax.data.options import TRIAL_OPTIONS, Contrasts, Texts
 from lnr_jax.options import Options, Text
 
 
@@ -40,6 +40,9 @@ class Race(Options):
     sigma: Text | None = None
     """The sd of log finishing times, with a log link. Default: `1 + match + (1 + match | person)` and the conditions
     in `mu`, as far as the data can tell those apart."""
+    usual_sigma: Texts | None = None
+    """People who have no effects of their own on `sigma`. Default: if `sigma` is not given, those who often respond
+    before they can have seen the stimulus."""
     shift: Text | None = None
     """The time outside the race, with a log link; `0` for none. Default: `1 + (1 | person)`, or `0 + person` without
     contaminants."""

@@ -13,7 +13,6 @@ from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.race.audit import audit_trials
 from lnr_jax.race.autocorrelation import check_autocorrelation
-from lnr_jax.race.defaults import anticipators
 from lnr_jax.race.model import RaceModel, refuse_sweep
 from lnr_jax.race.options import Race
 from lnr_jax.race.sweep import with_sweep
@@ -24,17 +23,18 @@ from lnr_jax.results.findings import Findings
 
 class Study:
     def __init__(self, table: Table, data: Data, model: Race, inference: Inference) -> None:
-        if inference.method == "gibbs":
+        conjugate = inference.method == "gibbs"  # whose steps take each group term on its own
+        if conjugate:
             refuse_sweep(data, "gibbs", ("inference", "method"))
-        self._race = race = RaceModel(table, data, model, inference.precision)
-        self._model, self._inference = with_sweep(race, conjugate=inference.method == "gibbs"), inference
+        self._race = race = RaceModel(table, data, model, inference.precision, joint=not conjugate)
+        self._model, self._inference = with_sweep(race, conjugate=conjugate), inference
         self.options = race.options
         self._facts, self._doubts = audit_trials(table, data, race.trials)
-        if model.sigma is None and (hasty := anticipators(race.trials)):
+        if model.usual_sigma is None and (hasty := race.options.usual_sigma):
             self._doubts.append(
-                f"These people often answered before they can have seen the stimulus: {listing(hasty)}. The race "
-                "cannot describe them, they distort the population's estimates, and while they are in, the default "
-                "sigma is the same for everyone. If they did not do the task, leave them out, and report that."
+                f"These people often answered before they can have seen the stimulus: {listing(hasty)}. They keep the "
+                "population's sigma (model.usual_sigma), so that the race does not chase those times. If they did not "
+                "do the task, leave them out, and report that."
             )
         self.data = race.resolved(data)
 

@@ -1,6 +1,7 @@
 """The effects of one group term, such as `(1 + match | person)`."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.parameter import PERSON, Parameter, labelled
 from lnr_jax.regression.priors import PriorBook
 
+_KNEE = 0.05  # of an sd's default prior scale; above this, the engines move an sd itself and not its log
 _MAX_PADDING = 2  # nested levels join the people's blocks unless that more than doubles their number
 
 
@@ -71,17 +73,20 @@ class GroupEffects:
         self._seats, self.shape = _seat(self.grouping, variables.person)
         self.size = int(np.prod(self.shape)) * self.columns
         self.in_person_plate = len(self.shape) == 2
+        self.is_by_person = self.in_person_plate and self.shape[0] == 1
         self.axis = Axis.of(self.grouping)
         self._means: dict[int, str] = {}  # fixed sites, by the position of the term that they centre
 
         self.names, self.site = group_names(parameter.link.prefix + parameter.name, self.terms, self.axis)
         self.correlation = f"cor_{self.site}" if group.correlated and self.columns > 1 else None
-        self.constants: dict[str, Any] = {
-            f"sd_{name}": book.prior(
-                f"sd_{name}", f"half_normal({parameter.group_sd / term.unit:.3g})", term.labels, term.shape, low=0
-            )
-            for name, term in zip(self.names, self.terms, strict=True)
-        }
+        self.constants: dict[str, Any] = {}
+        for name, term in zip(self.names, self.terms, strict=True):
+            scale = parameter.group_sd / term.unit
+            prior = book.prior(f"sd_{name}", f"half_normal({scale:.3g})", term.labels, term.shape, low=0)
+            self.constants[f"sd_{name}"] = replace(prior, knee=np.float64(_KNEE * scale))
+        self.in_use = np.ones((self.size // self.columns, self.columns))  # by seat; 0 where effects are held at zero
+        if parameter.usual is not None and variables.person.name in (factor.name for factor in self.factors):
+            self.in_use[self._seats[self.grouping.codes[..., parameter.usual]]] = 0
         if self.correlation:
             self.constants[self.correlation] = np.float64(book.concentration(self.correlation, "lkj(2)"))
         offset = self._seats[self.grouping.codes] * self.columns
@@ -109,7 +114,8 @@ class GroupEffects:
 
     def deviations(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw seats columns"]:
         batch = draws[self.site].shape[:2]
-        return draws[self.site].reshape(*batch, -1, self.columns) - self.mean(draws, batch)[:, :, None]
+        deviations = draws[self.site].reshape(*batch, -1, self.columns) - self.mean(draws, batch)[:, :, None]
+        return deviations if self.in_use.all() else deviations * self.in_use
 
     def precision(self, sites: dict[str, Array]) -> Float[Array, "columns columns"]:
         """Of one level's effects in the population."""
@@ -117,15 +123,25 @@ class GroupEffects:
         whitening = (jnp.linalg.inv(sites[self.correlation]) if self.correlation else jnp.eye(self.columns)) / sd
         return whitening.T @ whitening
 
+    def _sample_sds(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
+        sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
+        return jnp.concatenate([jnp.ravel(value) for value in sds])
+
+    def sample_root(self, constants: dict[str, Any]) -> Float[Array, "columns columns"]:
+        """Declare the sds and any correlations, and return the Cholesky factor of the population's covariance."""
+        sd = self._sample_sds(constants)
+        if not self.correlation:
+            return jnp.diag(sd)
+        lkj = dist.LKJCholesky(self.columns, constants[self.correlation], validate_args=False)
+        return sd[:, None] * numpyro.sample(self.correlation, lkj)
+
     def sample(self, constants: dict[str, Any], fixed: dict[str, Values]) -> Float[Array, " size"]:
         mean = self.mean(fixed, xp=jnp)
-        sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
-        sd = jnp.concatenate([jnp.ravel(value) for value in sds])
-        population = dist.Normal(mean, sd, validate_args=False).to_event(1)
+        population: dist.Distribution
         if self.correlation:
-            lkj = dist.LKJCholesky(self.columns, constants[self.correlation], validate_args=False)
-            root = sd[:, None] * numpyro.sample(self.correlation, lkj)
-            population = dist.MultivariateNormal(mean, scale_tril=root, validate_args=False)
+            population = dist.MultivariateNormal(mean, scale_tril=self.sample_root(constants), validate_args=False)
+        else:
+            population = dist.Normal(mean, self._sample_sds(constants), validate_args=False).to_event(1)
         with ExitStack() as plates:
             if self.in_person_plate:
                 plates.enter_context(numpyro.plate(PERSON, self.shape[1], dim=-1))

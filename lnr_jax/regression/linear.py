@@ -42,6 +42,7 @@ from lnr_jax.regression.parameter import IDENTITY, LOG, Parameter, Predictor, la
 from lnr_jax.regression.priors import PriorBook
 
 _MAX_CELLS = 50_000  # natural-scale values are reported for no more cells than this
+_IN_USE = "coefficients in use"
 _RIDGE = 3.0  # at the start, a group effect is shrunk as if by this many rows at zero
 
 
@@ -87,6 +88,10 @@ class Linear:
             self.constants |= group.constants
             self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
         self.columns = int(self._edges[-1])
+        if not all(group.in_use.all() for group in groups):
+            self.constants[_IN_USE] = np.concatenate(
+                [np.ones(self._edges[len(fixed)]), *(g.in_use.ravel() for g in groups)]
+            )
         reserve(len(self.slots), self.slots)
         self.idle = idle_columns(self.slots, self.columns, present)
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
@@ -129,8 +134,18 @@ class Linear:
         return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
 
     def sample(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
-        fixed = {name: numpyro.sample(name, constants[name].distribution()) for name in self.fixed}
-        return jnp.concatenate([*map(jnp.ravel, fixed.values()), *(g.sample(constants, fixed) for g in self.groups)])
+        return self.complete(constants, self.sample_fixed(constants), {})
+
+    def sample_fixed(self, constants: dict[str, Any]) -> dict[str, Any]:
+        return {name: numpyro.sample(name, constants[name].distribution()) for name in self.fixed}
+
+    def complete(
+        self, constants: dict[str, Any], fixed: dict[str, Any], deviations: dict[str, Array]
+    ) -> Float[Array, " columns"]:
+        """Declare the group terms whose `deviations` are not given by their site, and return all coefficients."""
+        groups = (deviations[g.site] if g.site in deviations else g.sample(constants, fixed) for g in self.groups)
+        coefficients = jnp.concatenate([*map(jnp.ravel, fixed.values()), *groups])
+        return coefficients * constants[_IN_USE] if _IN_USE in constants else coefficients
 
     def split(self, coefficients: Float[Values, " columns"]) -> dict[str, Values]:
         """By the name of their site."""

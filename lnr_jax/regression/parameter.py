@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from scipy import special
 
 from lnr_jax.data.design import Axis, Slot
@@ -42,6 +42,7 @@ class Parameter:
     group_sd: float  # of the half-normal prior on group sds
     cell_prior: str = ""  # on the natural scale
     ceiling: Float[np.ndarray, " trials"] | None = None  # what it must stay below on each trial
+    usual: Bool[np.ndarray, " trials"] | None = None  # the trials of people who have no effects of their own
 
 
 class Predictor(Protocol):

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.special import gammainc, gammaincc
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
-from numpyro.distributions import constraints
+from numpyro.distributions import constraints, transforms
 
 from lnr_jax.data.expressions import constant
 from lnr_jax.data.syntax import parse
@@ -22,6 +22,7 @@ from lnr_jax.numerics.gamma import log_gamma
 
 INF = np.inf
 _MAX_REJECTIONS = 10_000
+_SOFTPLUS_UNIT = 3.0  # so that a usual sd is a coordinate of order one
 
 
 class _GammaRoot(dist.Distribution):
@@ -116,6 +117,31 @@ class _Restricted(dist.Distribution):
         return jax.lax.while_loop(lambda s: jnp.isnan(s[1]).any() & (s[0] < _MAX_REJECTIONS), redraw, (0, empty))[1]
 
 
+class _AboveSoftly(constraints.Constraint):
+    """Above a bound, in a coordinate that is the log of the excess below `knee`, and the excess itself beyond it.
+
+    The log of an sd that may be zero has a long tail on one side and a wall on the other, which no one step suits.
+    """
+
+    def __init__(self, low: Any, knee: Any) -> None:
+        self.low, self.knee = low, knee
+
+    def __call__(self, x: Any) -> Any:
+        return x > self.low
+
+    def feasible_like(self, prototype: Any) -> Any:
+        return jnp.broadcast_to(self.low + self.knee, jnp.shape(prototype))
+
+    def tree_flatten(self) -> tuple:
+        return (self.low, self.knee), (("low", "knee"), {})
+
+
+@dist.biject_to.register(_AboveSoftly)
+def _softplus(above: _AboveSoftly) -> transforms.Transform:
+    steps = transforms.AffineTransform(0.0, _SOFTPLUS_UNIT), transforms.SoftplusTransform()
+    return transforms.ComposeTransform([*steps, transforms.AffineTransform(above.low, above.knee)])
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Prior:
@@ -125,6 +151,7 @@ class Prior:
     arguments: list[Float[np.ndarray, "*shape"]]
     low: Float[np.ndarray, "*shape"] | None
     high: Float[np.ndarray, "*shape"] | None
+    knee: Float[np.ndarray, ""] | np.float64 | None = None  # see `_AboveSoftly`
 
     def base(self) -> dist.Distribution:
         """Before it is cut to the parameter's range."""
@@ -135,8 +162,10 @@ class Prior:
     def distribution(self) -> dist.Distribution:
         if self.low is None:
             return self.base()
-        support = constraints.greater_than(self.low) if self.high is None else constraints.interval(self.low, self.high)
-        return _Restricted(self.base(), support)
+        if self.high is not None:
+            return _Restricted(self.base(), constraints.interval(self.low, self.high))
+        above = constraints.greater_than(self.low) if self.knee is None else _AboveSoftly(self.low, self.knee)
+        return _Restricted(self.base(), above)
 
 
 def make_prior(texts: list[str], shape: tuple[int, ...], low: float = -INF, high: float | np.ndarray = INF) -> Prior:

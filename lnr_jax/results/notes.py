@@ -20,7 +20,11 @@ def fit_verdict(run: dict[str, Any]) -> str:
 
 def _remedy_for_chains(run: dict[str, Any]) -> str:
     if run["diagnostics"].get("collapsed"):
-        return "Leave out any people named who did not do the task, or simplify the terms that vary by person."
+        own_sigma = "|" in run.get("formulas", {}).get("sigma", "")
+        return (
+            "List any people named in model.usual_sigma. " * own_sigma
+            + "Leave out any who did not do the task, or simplify the terms that vary by person."
+        )
     usual = (
         "Allow more draws (inference.max_draws), raise inference.target_accept if transitions diverged, or simplify "
         "the terms named."
