@@ -69,7 +69,7 @@ def booklets(rng: np.random.Generator, people: int) -> pd.DataFrame:
 
 
 _SCALE = {"scale": [1, 5]}
-_SIGMA = "sigma", SIGMA
+_SIGMA = "log_sigma_Intercept", np.log(SIGMA)
 # By feature: its two sizes, its data of a size, its config, and a parameter with its true value, or values.
 FITS: dict[str, tuple[tuple, Callable, dict, tuple[str, float | Callable]]] = {
     "unbalanced people": ((30, 300), lambda rng, n: trials(rng, 10 + rng.lognormal(5, 1, n).astype(int)), {}, _SIGMA),

@@ -20,6 +20,7 @@ from common import HERE, require
 import lnr_jax
 
 ACCURACY_BAR, EFFECT_BAR = 1.5, 0.15
+SHORT = {"warmup": 100, "draws": 40}  # enough for means over thousands of trials
 
 
 class Study(NamedTuple):
@@ -101,17 +102,6 @@ STUDIES = {
         people=50,
     ),
 }
-CANDIDATES = {
-    "one sigma": {"sigma": "1"},
-    "by match": {"sigma": "1 + match"},
-    "default": {},
-    "default, rarer contaminants": {
-        "priors": {"logit_contaminant_rate_Intercept": "normal(-6, 0.5)", "contaminant_rate": "beta(1, 400)"}
-    },
-    "default, tighter sigmas": {
-        "priors": {"sd_log_sigma_*": "half_normal(0.15)", "log_sigma_match": "normal(0, 0.15)"}
-    },
-}
 
 
 def read(study: Study, folder: Path) -> pd.DataFrame:
@@ -175,17 +165,36 @@ def at_defaults(name: str, frame: pd.DataFrame, out: Path, inference: dict) -> N
     print((table.named & (table.gap_in_bars > 1)).sum(), flush=True)
 
 
+def candidates(default: dict) -> dict[str, dict]:
+    """Changes to a study's default model, whose record is given: less in sigma, or tighter priors."""
+    sigma, priors = default["formulas"]["sigma"], default["priors"]
+    by_person = sigma[sigma.index(" + (") :] if "(" in sigma else ""
+    rarer = {"logit_contaminant_rate_Intercept": "normal(-6, 0.5)", "contaminant_rate": "beta(1, 400)"}
+    tighter = {name: "half_normal(0.15)" if name.startswith("sd_") else "normal(0, 0.15)" for name in priors}
+    return {
+        "one sigma": {"sigma": "1"},
+        "by match": {"sigma": "1 + match"},
+        "by match and person": {
+            "sigma": "1 + match" + by_person,
+            "usual_sigma": default["config"]["model"]["usual_sigma"],
+        },
+        "rarer contaminants": {"priors": {name: x for name, x in rarer.items() if name in priors}},
+        "tighter sigmas": {
+            "priors": {
+                n: x for n, x in tighter.items() if "log_sigma" in n and n[:4] != "cor_" and n != "log_sigma_Intercept"
+            }
+        },
+    }
+
+
 def of_candidates(name: str, frame: pd.DataFrame) -> None:
-    """A prior is tried only where the default model has its parameter."""
-    known: dict[str, str] = {}
-    for title, changes in CANDIDATES.items():
-        if "priors" in changes:
-            priors = {key: x for key, x in changes["priors"].items() if any(map(key.rstrip("*").__eq__, known))}
-            priors |= {key: x for key, x in changes["priors"].items() if key.endswith("*") and key[:-1] in str(known)}
-            changes = {"priors": priors}
-        fit, _ = run(STUDIES[name], frame, changes, {"draws": 100})
-        known, table = fit.run["priors"], gaps(STUDIES[name], frame, fit)
-        print(f"{name}, {title}: mean gap {table.gap_in_bars.mean():.2f} bars, DIC {fit.run['dic']:.0f}", flush=True)
+    """The rule: the default is the candidate with the smallest mean gap over all studies, in units of the bars."""
+    fits = {"default": run(STUDIES[name], frame, {}, SHORT)[0]}
+    for title, changes in candidates(fits["default"].run).items():
+        fits[title] = run(STUDIES[name], frame, changes, SHORT)[0]
+    for title, fit in fits.items():
+        gap, dic = gaps(STUDIES[name], frame, fit).gap_in_bars, fit.run["dic"] - fits["default"].run["dic"]
+        print(f"{name}, {title}: mean gap {gap.mean():.2f} bars, worst {gap.max():.2f}, DIC {dic:+.0f}", flush=True)
 
 
 def main() -> None:

@@ -8,4 +8,5 @@ data:
 model:
   family: race
   mu: >-
-    0 + accumulator + match * condition + (0 + accumulator + match * condition | person) + (1 + match | stim)
+    0 + accumulator + match * condition + stim_cat * condition
+    + (0 + accumulator + match * condition | person) + (1 + match | stim)

@@ -28,7 +28,7 @@ from lnr_jax.inference.summary import summarise
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
 
-SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), contaminants: false}\n"
+SMALL = "data: {file: trials.csv}\nmodel: {mu: match + (1 | person), sigma: 1, contaminants: false}\n"
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs"

@@ -168,7 +168,7 @@ def test_each_gpu_gets_its_own_worker():
 
 
 def test_fits_that_are_vmapped_together_each_get_their_own_result(monkeypatch):
-    model, widths, meet = lnr_jax.Race(mu="match + (1 | person)", contaminants=False), [], Cohort.meet
+    model, widths, meet = lnr_jax.Race(mu="match + (1 | person)", sigma=1, contaminants=False), [], Cohort.meet
     trials = race_trials(np.random.default_rng(0), people=4, each=100)
     grm, scale = lnr_jax.Thresholds(variant="grm"), {"scale": [1, 5]}
     fits = [

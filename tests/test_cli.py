@@ -21,7 +21,7 @@ def test_init_then_fit_recovers_the_simulated_values(tmp_path):
     summary = pd.read_csv(tmp_path / "race-fit/summary.csv", index_col=0)
     truth = pd.read_csv(tmp_path / "data.truth.csv", index_col=0).value
     assert list(summary) == ["estimate", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat"]
-    assert set(truth.index) == set(summary.index) > {"sigma", "shift[1]", "shift_mean", "contaminant_rate[16]"}
+    assert set(truth.index) == set(summary.index) > {"sigma[1, 0]", "shift[1]", "shift_mean", "contaminant_rate[16]"}
     errors = ((summary.estimate - truth) / summary.sd).filter(regex="^(mu|sigma|log)")
     assert errors.abs().max() < z_limit(len(errors))
     assert run("init", "race", tmp_path).exit_code == 2
@@ -57,6 +57,7 @@ def test_an_earlier_result_is_replaced_only_when_asked(study):
     assert "--overwrite" in refused.output
     assert run(*arguments, "--overwrite", "--set", "report=false").exit_code == 0
     assert {file.name for file in out.iterdir()} == {
+        "fit_checks.csv",
         "notes.txt",
         "per_person.csv",
         "posterior.nc",

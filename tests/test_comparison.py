@@ -113,7 +113,7 @@ def test_memory_does_not_grow_with_draws_times_trials(monkeypatch):
 
 def test_the_true_model_wins_in_any_order_of_rows_and_other_data_are_refused(tmp_path):
     trials = race_trials(np.random.default_rng(0), people=4, each=200)
-    options = {"contaminants": False, "shift": "0 + person"}
+    options = {"contaminants": False, "sigma": 1, "shift": "0 + person"}
     tables = {
         "true": trials,
         "lacking": trials.sample(frac=1, random_state=0),

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import handlers
+from numpyro.infer.util import log_density
 from ratings_oracle import questionnaire
-from support import ROOT, at_a_prior_draw, build, race_trials, study, z_limit
+from support import ROOT, assert_same_moments, at_a_prior_draw, build, moments, race_trials, study, z_limit
 
 import lnr_jax
 from lnr_jax import Race, Thresholds
@@ -56,6 +57,28 @@ def test_two_stimuli_may_differ_by_default_but_not_in_a_simulation_that_does_not
     design = {"crossed": {"person": 3, "stimulus": ["l", "r"]}, "repeats": 40, "parameters": {"sigma": 0.5}}
     truth = lnr_jax.simulate(Race(), data={"simulate": design})[1]
     assert truth["sigma"] == 0.5 and truth["mu_stimulus[r]"] == 0
+
+
+def test_one_site_for_a_persons_effects_is_the_same_model(x64):
+    separate, joint = build(made()), study(Race(), made()).model()
+    trace = handlers.trace(handlers.seed(joint.program, 0)).get_trace(joint.data)
+    values = {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
+    assert joint.skewed in values and joint.skewed not in separate.model.start
+    ours = log_density(joint.program, (joint.data,), {}, values)[0]
+    assert ours == pytest.approx(log_density(separate.program, (separate.arrays,), {}, values)[0], rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ar1", "method"), [(False, "gibbs"), (False, "nuts"), (False, "numpyro"), (True, "gibbs")])
+def test_every_engine_finds_the_same_posterior_for_the_default_race(ar1, method):
+    trials = made(people=6, each=200).assign(trial=np.tile(np.arange(200), 6))
+    first, second = (
+        lnr_jax.fit(Race(ar1=ar1), trials, data={"order": "trial"}, inference={"method": x}, progress=False)
+        for x in ("hmc", method)
+    )
+    assert first.converged and second.converged and first.run["formulas"]["sigma"] == FULL
+    each = (map(moments, x.posterior["posterior"].values()) for x in (first, second))
+    assert_same_moments(*(pd.concat(x, ignore_index=True) for x in each))
 
 
 def grouped(groups, spread=1.0, items=4):

@@ -125,7 +125,9 @@ def test_withheld_responses_may_be_written_in_any_usual_way(trials):
 def test_crossed_items_give_scipys_value_and_the_slope_of_their_own_value(x64):
     rng = np.random.default_rng(0)
     trials = race_trials(rng, people=6, each=900).assign(item=rng.integers(2000, size=5400))
-    race = build(trials, mu="match + (1 | person) + (1 + match + contrast || item)", shift=0, contaminants=False)
+    race = build(
+        trials, mu="match + (1 | person) + (1 + match + contrast || item)", sigma=1, shift=0, contaminants=False
+    )
     assert race.tiles.trial.shape[0] > race.tiles.rows > 1
     ours, v = at_a_prior_draw(race)
     item = {x: v[[f"mu_{x}|item[{j}]" for j in trials.item]].to_numpy() for x in ("Intercept", "match", "contrast")}

@@ -1,5 +1,8 @@
 """The engines on models with exact answers."""
 
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -11,7 +14,7 @@ from support import assert_same_moments, moments, z_limit
 
 import lnr_jax
 from lnr_jax.inference import sites
-from lnr_jax.inference.effects import StandIn, transport
+from lnr_jax.inference.effects import StandIn, transport, unskew
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.progress import Progress
@@ -92,6 +95,19 @@ def test_effects_carry_their_jacobian(x64, correlated):
     )
     np.testing.assert_allclose(found.root, jacobian, atol=1e-12)
     np.testing.assert_allclose(terms, prior.log_prob(found.value) + np.linalg.slogdet(jacobian)[1])
+
+
+def test_skewed_effects_carry_their_jacobian_and_can_be_undone(x64):
+    rng = np.random.default_rng(0)
+    half, z = rng.normal(size=(1, 3, 3)), 4 * rng.normal(size=(1, 3))
+    prior = dist.MultivariateNormal(rng.normal(size=3), scale_tril=np.array([[0.5, 0, 0], [0, 1, 0], [0, 0.4, 2]]))
+    skewed = partial(
+        transport, prior.expand((1,)), stand_in=StandIn(*rng.normal(size=(2, 1, 3)), half @ half.mT), skewed=True
+    )
+    (found, terms), jacobian = skewed(z), jax.jacobian(lambda z: skewed(z[None])[0].value[0])(z[0])
+    np.testing.assert_allclose(terms, prior.log_prob(found.value) + np.linalg.slogdet(jacobian)[1])
+    np.testing.assert_allclose(np.linalg.solve(found.root[0], unskew(np.asarray(found.value - found.mean))[0]), z[0])
+    assert not np.allclose(jacobian, found.root[0], atol=0.01)
 
 
 def test_jumps_weigh_separated_modes_correctly():

@@ -80,7 +80,7 @@ def test_no_option_runs_code(trials, code):
         ({"mu": "match(condition)"}, "never true"),
         ({"mu": "(1 | person) + (match | person)"}, "two group terms"),
         ({"shift": "accumulator"}, "cannot depend on the accumulator"),
-        ({"priors": {"sigm": "flat"}}, "Did you mean 'sigma'"),
+        ({"sigma": 1, "priors": {"sigm": "flat"}}, "Did you mean 'sigma'"),
         ({"priors": {"sigma": "normal(1)"}}, r"write normal\(mean, sd\)"),
         ({"priors": {"sigma": "normal(1, -1)"}}, "must be positive"),
         ({"priors": {"sigma": "uniform(-2, -1)"}}, "no mass"),

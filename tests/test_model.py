@@ -26,11 +26,16 @@ def test_defaults(x64, trials):
 
     def mu(t, side):
         match = (v["mu_match"] + v[f"mu_match|person[{t.person}]"]) * (side == t.stimulus)
-        return v[f"mu_accumulator[{side}]"] + v[f"mu_accumulator|person[{t.person}, {side}]"] + match
+        stimulus = v["mu_stimulus[right]"] * (t.stimulus == "right")
+        return v[f"mu_accumulator[{side}]"] + v[f"mu_accumulator|person[{t.person}, {side}]"] + match + stimulus
+
+    def sigma(t, side):
+        match = v["log_sigma_match"] * (side == t.stimulus)
+        return np.exp(v["log_sigma_Intercept"] + v[f"log_sigma_Intercept|person[{t.person}]"] + match)
 
     shift, rate = (lambda t, name=name: v[f"{name}[{t.person}]"] for name in ("shift", "contaminant_rate"))
     contaminant = stats.halfcauchy(scale=round(trials.rt.median(), 2))
-    assert ours == pytest.approx(by_hand(trials, mu, lambda *_: v["sigma"], shift, rate, contaminant))
+    assert ours == pytest.approx(by_hand(trials, mu, sigma, shift, rate, contaminant))
     assert v["shift[p2]"] == pytest.approx(np.exp(v["log_shift_Intercept"] + v["log_shift_Intercept|person[p2]"]))
     assert v["contaminant_rate_median"] == pytest.approx(special.expit(v["logit_contaminant_rate_Intercept"]))
     population = stats.lognorm(v["sd_log_shift_Intercept|person"], scale=np.exp(v["log_shift_Intercept"]))
@@ -135,7 +140,7 @@ def test_a_time_out_is_the_survival_of_the_mixture(x64, trials, text, other):
     trials = trials.assign(limit=np.resize([0.7, 0.9], len(trials)))
     late = trials.rt > trials.limit
     given = trials.assign(rt=trials.rt.mask(late), response=trials.response.mask(late))
-    model = {"mu": "0 + accumulator", "shift": "1", "contaminants": {"rate": "1", "density": text}}
+    model = {"mu": "0 + accumulator", "sigma": 1, "shift": 1, "contaminants": {"rate": "1", "density": text}}
     ours, v = at_a_prior_draw(build(given, data={"timeout": "missing(rt)", "deadline": "limit"}, **model))
     mu, sigma, shift, rate = v.filter(like="mu_acc").to_numpy(), v["sigma"], v["shift"], v["contaminant_rate"]
     answered = by_hand(

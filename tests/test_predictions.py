@@ -39,10 +39,7 @@ def test_replicated_trials_keep_to_the_design():
     assert rt.min() >= 0.4 and rt.max() == np.float32(1.1)
     assert ((response == -1) == (rt == np.float32(1.1))).mean() > 0.9999
     assert not (response == 2)[:, design.options == 2].any() and (response == 2).any()
-    assert (
-        stats.kstest(made["prior"]["sigma"].values.ravel(), stats.lognorm(1, scale=np.exp(-0.5)).cdf).pvalue
-        > FALSE_ALARM
-    )
+    assert stats.kstest(made["prior"]["log_sigma_Intercept"].values.ravel(), stats.norm(-0.5).cdf).pvalue > FALSE_ALARM
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +183,7 @@ def test_a_factor_that_fixes_the_key_or_the_options_is_predicted_on_its_own_tria
     trials["measure"] = np.array([*"abcd"])[key := rng.integers(trials["size"])]
     finish = rng.normal(0, 0.5, (3000, 4)) - 0.8 * np.eye(4)[key] + 99 * (np.arange(4) >= trials[["size"]].to_numpy())
     trials = trials.assign(stimulus=key, response=finish.argmin(1), rt=np.exp(finish.min(1)))
-    model = Race(mu="1 + match + size + (0 + match | measure)", shift="0", contaminants=False)
+    model = Race(mu="1 + match + size + (0 + match | measure)", sigma=1, shift="0", contaminants=False)
     data = {"available": "accumulator < size", "factors": "size"}
     with pytest.warns(lnr_jax.ConvergenceWarning):
         fit = lnr_jax.fit(model, trials, data=data, inference={"draws": 25, "warmup": 50}, progress=False)

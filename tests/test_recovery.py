@@ -92,7 +92,7 @@ def test_a_fit_that_reuses_anothers_compiled_code_has_the_draws_of_its_own(monke
     first, second = (race_trials(np.random.default_rng(0), 4, 60).assign(rt=lambda t, k=k: k * t.rt) for k in (1, 1.5))
 
     def fit(trials):
-        return lnr_jax.fit(Race(mu="match", shift="1"), trials, progress=False).posterior
+        return lnr_jax.fit(Race(mu="match", sigma=1, shift="1"), trials, progress=False).posterior
 
     monkeypatch.setattr(target, "_KEPT", {})
     fit(first)

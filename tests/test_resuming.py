@@ -26,7 +26,7 @@ from lnr_jax.results.folder import claimed
 
 pytestmark = pytest.mark.filterwarnings("ignore::lnr_jax.ConvergenceWarning")
 
-PLAIN = Race(mu="match + (1 | person)", contaminants=False)
+PLAIN = Race(mu="match + (1 | person)", sigma=1, contaminants=False)
 
 
 def problem(name):

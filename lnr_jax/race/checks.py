@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.formula import columns_of, parse_formula
+from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.labels import quoted
 from lnr_jax.race.splits import Split, crossed_pairs, formula_splits, stimulus_splits
 from lnr_jax.results.adequacy import Check, Kind, ratio, share_check, share_scores
@@ -60,6 +60,7 @@ class RaceChecks:
     def __init__(self, fitted: "FittedModel", rt: Float[np.ndarray, "sets trials"], response: np.ndarray) -> None:
         self._fitted, trials = fitted, fitted.trials
         self._ms = 1000 * rt
+        self._sigma_differs = any(x in fitted.run["formulas"]["sigma"] for x in ("match", "accumulator"))
         self._answered = response >= 0
         self._choice = response if trials.nogo is None else np.where(self._answered, response, trials.nogo)
         self._outcomes: dict[str, Marked] = {}  # the kinds of response whose times are compared
@@ -77,7 +78,7 @@ class RaceChecks:
 
     def _advice(self, cell: Cell) -> str:
         formulas, trials = self._fitted.run["formulas"], self._fitted.trials
-        if trials.key is not None and not {"match", "accumulator"} & columns_of(formulas["sigma"]):
+        if trials.key is not None and not self._sigma_differs:
             return "Try a sigma that differs between the correct and the other accumulators, as the default does."
         if not cell.splits:
             return "Try terms for conditions in sigma or shift, and for people in every formula."
@@ -135,7 +136,10 @@ class RaceChecks:
         titles = ("10% quantile", "median", "90% quantile")
         names = [f"the {title} of {outcome}{cell.name}" for title in titles]
         kind, tolerance = (ERROR_TIMES, ERROR_TOLERANCE) if outcome == "errors" else (TIMES, TIME_TOLERANCE)
-        yield Check(kind, names, values, tolerance * values[0], self._advice(cell), scores, least_sd, influence)
+        advice = self._advice(cell)
+        if outcome == "errors" and self._sigma_differs:
+            advice += " If that does not help, do not report predicted times of errors."
+        yield Check(kind, names, values, tolerance * values[0], advice, scores, least_sd, influence)
 
     def _effects(self, split: Split, within: Cell) -> Iterator[Check]:
         (outcome, chosen), pairs = self._for_effects, _compared_levels(split)

@@ -81,7 +81,7 @@ def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, o
     With one sigma for all accumulators, errors are as slow as correct responses, and the contaminants are left to
     explain fast ones. With one for all conditions, the part of an effect that lies in the slow tail is lost.
     """
-    if any(name.split("[")[0].strip() == "sigma" for name in model.priors):
+    if any(name.startswith("sigma") for name in model.priors):
         return "1"  # the only model that has a parameter of that name
     match, trials_each = _matching_term(model, trials, variables.table), np.bincount(trials.person.codes)
     errors_each: np.ndarray = trials_each * _USUAL_ERRORS

@@ -56,6 +56,7 @@ def _row(record: dict[str, Any], problem: str) -> dict[str, Any]:
         "rows": record["data"]["rows"],
         **{name: record[name] for name in _FIGURES if name in record},
         **{name: x for name, x in record["diagnostics"].items() if name in ("min_ess_bulk", "max_r_hat")},
+        "release": record["versions"]["lnr-jax"],
         "seconds": round(sum(record["seconds"].values()), 1),
     }
 
