@@ -23,7 +23,7 @@ def race(scale: int) -> tuple:
     values |= {"sd_log_sigma_Intercept|person": 0.15, "sd_log_sigma_match|person": 0.15}
     values |= {"logit_contaminant_rate_Intercept": -4.5, "sd_logit_contaminant_rate_Intercept|person": 0.7}
     crossed = {"person": 8, "condition": ["easy", "hard"], "stimulus": ["left", "right"], "x": [-1, 0, 1]}
-    sigma = "1 + match + condition + (1 + match | person)"
+    sigma = "1 + match + condition + (1 + match || person)"
     model = lnr_jax.Race(mu="0 + accumulator + match * condition + x + (1 | person)", sigma=sigma)
     data = {"timeout": "missing(response)", "deadline": 1.2}
     return model, data, {"crossed": crossed, "repeats": 10 * scale, "parameters": values}, SHORT

@@ -150,7 +150,9 @@ def run(study: Study, frame: pd.DataFrame, changes: dict, inference: dict) -> tu
     began = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         model = lnr_jax.Race(**study.model | changes)
-        fit = lnr_jax.fit(model, frame, data=study.data, inference=inference, progress=False, report=False)
+        fit = lnr_jax.fit(
+            model, frame, data=study.data, inference=inference, progress=inference is not SHORT, report=False
+        )
     return fit, time.perf_counter() - began
 
 

@@ -32,7 +32,7 @@ model:
   # mu: 0 + accumulator + match * condition + (0 + accumulator + match * condition | person)
   #
   # mu: 0 + accumulator + match + stimulus + (0 + accumulator + match | person)
-  # sigma: 1 + match + (1 + match | person)    # and a term for each condition in mu
+  # sigma: 1 + match + (1 + match || person)    # and a term for each condition in mu
   # shift: 1 + (1 | person)
   # contaminants: {rate: 1 + (1 | person)}    # or false
   # priors: {mu_match: "normal(0, 2)"}

@@ -11,7 +11,7 @@ from support import ROOT, assert_same_moments, at_a_prior_draw, build, moments, 
 import lnr_jax
 from lnr_jax import Race, Thresholds
 
-FULL = "1 + match + (1 + match | person)"
+FULL = "1 + match + (1 + match || person)"
 STEPS = [[-1.6, -0.4, 0.4, 1.5]]
 
 
@@ -23,15 +23,15 @@ def made(people=4, each=200):
     ("trials", "options", "sigma"),
     [
         (made(), {}, FULL),
-        (made(), {"mu": "match * condition + contrast"}, "1 + match + condition + (1 + match | person)"),
-        (made().eval("c = 0.5 - (condition == 'hard')"), {"mu": "match:c"}, "1 + match + c + (1 + match | person)"),
-        (made().eval("c = condition"), {"mu": "c + match:condition"}, "1 + match + c + (1 + match | person)"),
+        (made(), {"mu": "match * condition + contrast"}, "1 + match + condition + (1 + match || person)"),
+        (made().eval("c = 0.5 - (condition == 'hard')"), {"mu": "match:c"}, "1 + match + c + (1 + match || person)"),
+        (made().eval("c = condition"), {"mu": "c + match:condition"}, "1 + match + c + (1 + match || person)"),
         (made(each=40), {}, "1 + match + (1 | person)"),
         (made(people=40, each=10), {}, "1 + match"),
         (made(people=1), {}, "1 + match"),
         (made().assign(response=lambda x: x.stimulus), {}, "1 + (1 | person)"),
         (made().drop(columns="stimulus"), {"mu": "accumulator"}, "1 + (1 | person)"),
-        (made().assign(match=1), {"mu": "accumulator"}, "1 + match(stimulus) + (1 + match(stimulus) | person)"),
+        (made().assign(match=1), {"mu": "accumulator"}, "1 + match(stimulus) + (1 + match(stimulus) || person)"),
         (made(), {"priors": {"sigma": "half_normal(1)"}}, "1"),
     ],
 )  # fmt: skip
@@ -65,7 +65,7 @@ def test_one_site_for_a_persons_effects_is_the_same_model(x64):
     values = {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
     assert joint.skewed in values and joint.skewed not in separate.model.start
     ours = log_density(joint.program, (joint.data,), {}, values)[0]
-    assert ours == pytest.approx(log_density(separate.program, (separate.arrays,), {}, values)[0], rel=1e-5)
+    assert ours == pytest.approx(float(log_density(separate.program, (separate.arrays,), {}, values)[0]), rel=1e-5)
 
 
 @pytest.mark.slow

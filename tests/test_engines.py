@@ -110,6 +110,16 @@ def test_skewed_effects_carry_their_jacobian_and_can_be_undone(x64):
     assert not np.allclose(jacobian, found.root[0], atol=0.01)
 
 
+def test_chains_in_separate_modes_stop_early(monkeypatch):
+    def program():
+        x = numpyro.sample("x", dist.Normal(0, 10))
+        numpyro.factor("two modes", -50 * (jnp.abs(x) - 5) ** 2)
+
+    monkeypatch.setattr("lnr_jax.inference.whitened.disperse", lambda *_: [np.array([x]) for x in (-5.0, 5, 5, 5)])
+    with pytest.warns(lnr_jax.ConvergenceWarning, match="still far apart after 750 draws"):
+        lnr_jax.fit_numpyro(program, start={"x": 5}, progress=False)
+
+
 def test_jumps_weigh_separated_modes_correctly():
     """The modes are 12 sds apart, which no trajectory crosses."""
     share = np.array([0.2, 0.5, 0.9])

@@ -12,8 +12,10 @@ from support import FALSE_ALARM, fitted, race_trials, run, z_limit
 import lnr_jax
 from lnr_jax import InputError, Race
 from lnr_jax.race.contaminants import ContaminantTimes
+from lnr_jax.race.deadlines import infer_deadlines
 from lnr_jax.race.likelihood import TrialParameters
 from lnr_jax.race.outcomes import Recording, expected_outcomes
+from lnr_jax.race.series import Series
 from lnr_jax.race.trials import Trials
 from lnr_jax.race.window import Window
 
@@ -144,6 +146,38 @@ def test_a_trials_outcomes_under_a_window_and_a_deadline_equal_simulation(nogo, 
         assert (np.abs(np.ravel(ours) - terms.mean(-1)) <= z_limit(40) * terms.std(-1) / kept.sum() ** 0.5).all()
 
 
+def test_under_ar1_a_trial_inherits_the_variance_of_those_before_it():
+    rng, count = np.random.default_rng(0), 200_000
+    series = Series(np.array([2, 0, 3, 1]), np.array([1, 1, 3, 2]), np.array([False, True, True, False]))
+    sigma = np.array([[0.2], [0.9], [0.5], [0.3]])
+    made = series.carry(sigma * rng.normal(size=(4, count)), 0.6).var(1)
+    np.testing.assert_allclose(
+        (series.inherited_variance(sigma**2, 0.6) + sigma**2)[:, 0], made, z_limit(4) * (2 / count) ** 0.5
+    )
+
+
+@pytest.mark.filterwarnings("ignore::lnr_jax.ConvergenceWarning")
+def test_predictions_equal_replicates_under_ar1_with_deadlines_that_only_time_outs_give():
+    trials = race_trials(np.random.default_rng(0), people=1, each=1500).assign(trial=range(1500))
+    deadline = np.where(trials.condition == "easy", 0.7, 1.0)
+    trials = trials.assign(response=trials.response.mask(trials.rt > deadline), rt=np.minimum(trials.rt, deadline))
+    priors = {"rho": "uniform(0.69, 0.7)", "log_sigma_match": "normal(-1, 0.01)"}
+    model = Race(mu="match * condition", sigma="match", ar1=True, shift=1, contaminants=False, priors=priors)
+    data = {"order": "trial", "timeout": "missing(response)", "deadline": "rt"}
+    fit = lnr_jax.fit(model, trials, data=data, inference={"draws": 25, "warmup": 50}, progress=False)
+    np.testing.assert_array_equal(fit.fitted.deadlines[0], deadline)
+    rt, response = (fit.fitted.beside_replicates(name)[1:] for name in ("rt", "response"))
+    found, errors = fit.predict("person").estimate["p1"], (response >= 0) & (response != fit.fitted.trials.key)
+    for name, by_draw in {"timeouts": (response < 0).mean(1), "error_rt_ms": 1000 * rt.mean(1, where=errors)}.items():
+        assert abs(found[name] - by_draw.mean()) < z_limit(2) * by_draw.std() / len(by_draw) ** 0.5, name
+
+
+def test_deadlines_that_differ_from_trial_to_trial_are_not_guessed():
+    rt, person = np.random.default_rng(0).uniform(0.5, 1, 40), np.arange(40) % 2
+    assert not infer_deadlines(rt, rt > 0.7, person, [])[1]
+    assert infer_deadlines(1 + person + rt / 100, rt > 0.7, person, [])[1]
+
+
 def test_a_contrast_is_the_difference_of_predictions_and_survives_saving(fit, tmp_path):
     (fit, _), wanted = fit, {"condition": ["easy", "hard"], "person": "p2"}
     levels, contrast = fit.predict(wanted).estimate, fit.contrast(wanted).loc["hard - easy", "p2"]
@@ -154,7 +188,7 @@ def test_a_contrast_is_the_difference_of_predictions_and_survives_saving(fit, tm
         run(
             "predict", tmp_path / "fit", "condition=easy,hard", "person=p2", "--contrast", "--out", tmp_path / "c.csv"
         ).exit_code
-        == 0
+        == 3  # its chains are short
     )
     np.testing.assert_allclose(pd.read_csv(tmp_path / "c.csv").estimate, contrast.estimate, rtol=1e-6)
     assert b"private" not in (tmp_path / "fit/posterior.nc").read_bytes()

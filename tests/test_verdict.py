@@ -79,10 +79,10 @@ def race(trials):
 
 def test_the_default_race_reproduces_fast_errors_without_calling_them_guesses(race, trials):
     assert race.fits_data is True and race.misfits == []
-    assert race.run["formulas"]["sigma"] == "1 + match + condition + (1 + match | person)"
+    assert race.run["formulas"]["sigma"] == "1 + match + condition + (1 + match || person)"
     assert race.summary().estimate["contaminant_rate_median"] < 0.01
     table = race.predict("condition", race_only=True).xs("error_rt_ms", level=-1)
-    errors = 1000 * trials.rt[trials.response != trials.stimulus].groupby(trials.condition)
+    errors = (1000 * trials.rt[trials.response != trials.stimulus]).groupby(trials.condition)
     assert ((table.estimate - errors.mean()).abs() < 3.5 * errors.sem()).all()
 
 

@@ -26,6 +26,7 @@ MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
 _MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
 _STORED_BYTES, _WORKING_BYTES = 10, 3000  # for each parameter: in a stored draw and its copies, and in a chain
 _EARLY_CHECK, _STANDING_STILL = 30, 2.0  # after a collapsed warm-up: so many draws, and the R-hat that ends the fit
+_PATIENCE, _APART = 750, 1.3  # after so many draws a chain, this R-hat means separate modes, or an ESS of about ten
 _ROUND = 50  # iterations between updates of the progress bar
 
 
@@ -137,9 +138,14 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
         if (collapse := sampler.collapse()) and not summary.r_hat.max() < _STANDING_STILL:
             verdict = Verdict([collapse, *verdict.problems], verdict.figures | {"collapsed": True})
             break
+        if goal < budget and goal >= _PATIENCE and summary.r_hat.max() > _APART:
+            apart = f"the chains are still far apart after {goal} draws, so more would not help"
+            verdict = Verdict([apart, *verdict.problems], verdict.figures | {"apart": True})
+            break
+        too_few_chains = options.chains < MIN_CHAINS and goal >= _first_goal(options)
         # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
         hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains
-        if verdict.converged or hopeless or goal == budget or options.chains < MIN_CHAINS:
+        if verdict.converged or hopeless or goal == budget or too_few_chains:
             break
         if target.model.abandon and target.model.abandon(posterior):
             break

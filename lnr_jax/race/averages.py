@@ -62,6 +62,7 @@ class Averager:
         # Exponential weights are Dirichlet once they are normalised. All conditions share them.
         shape = len(fitted.trials.person.levels), draw_count(draws)
         self._weights = np.random.default_rng(seed).standard_exponential(shape, np.float32)
+        self._inherited = fitted.inherited_variance(draws) if fitted.options.ar1 else None
         self.measures = list(self._observed_fractions(np.arange(1)))
 
     def _observed_fractions(self, rows: Int[np.ndarray, " rows"]) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class Averager:
             rt=trials.rt[rows],
             response=trials.response[rows],
             person=replace(trials.person, codes=trials.person.codes[rows]),
-            deadline=np.full(len(rows), np.inf) if self._race_only else trials.deadlines[rows],
+            deadline=np.full(len(rows), np.inf) if self._race_only else fitted.deadlines[0][rows],
             available=read_available(table, fitted.data, trials.accumulators, trials.nogo, whole=False),
             window=window and Window(window.low[rows], window.high[rows]),
             key=key,
@@ -101,8 +102,8 @@ class Averager:
         def terms(rows: Int[np.ndarray, " piece"]) -> Float[np.ndarray, "measures 2 piece draws"]:
             padded = np.resize(rows, _PIECE)  # so that all pieces share a compilation
             values = {name: formula(padded) for name, formula in formulas.items()}
-            if fitted.options.ar1:
-                values["sigma"] = values["sigma"] / np.sqrt(1 - self._draws["rho"].values.ravel() ** 2)
+            if self._inherited is not None:
+                values["sigma"] = np.sqrt(values["sigma"] ** 2 + self._inherited[:, scenario.rows[padded]])
             own = jax.tree.map(lambda x: x[..., padded], recording)
             outcomes = jax.device_get(expected_outcomes(fitted.by_option(values), own, trials.nogo))
             fractions = _fractions(outcomes, None if trials.key is None else trials.key[padded], fitted.trials)

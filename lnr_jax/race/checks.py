@@ -162,7 +162,8 @@ class RaceChecks:
             def influence(_: int, first: int = first, second: int = second) -> np.ndarray:
                 return part_in_mean(second) - part_in_mean(first)
 
-            yield Check(EFFECTS, [name], effect, tolerance, self._advice(cells[first]), influence=influence)
+            advice, depth = self._advice(cells[first]), len(cells[first].splits)
+            yield Check(EFFECTS, [name], effect, tolerance, advice, influence=influence, depth=depth)
 
     def __iter__(self) -> Iterator[Check]:
         everything, own = Cell("", np.arange(self._fitted.size)), formula_splits(self._fitted)
@@ -178,4 +179,4 @@ class RaceChecks:
         for cell in cells:
             if len(cell.rows) >= MIN_TRIALS:
                 checks = [*self._choices(cell), *(x for name in self._outcomes for x in self._quantiles(cell, name))]
-                yield from (check._replace(overall=cell is everything) for check in checks)
+                yield from (check._replace(depth=len(cell.splits)) for check in checks)

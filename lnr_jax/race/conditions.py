@@ -88,6 +88,7 @@ def predict(
     fitted: "FittedModel", conditions: Conditions, seed: int, *, race_only: bool, contrast: bool
 ) -> pd.DataFrame:
     """`attrs["note"]` says what the table's means are taken over."""
+    race_only = race_only or not fitted.deadlines[1]
     found = _measure_all(fitted, plan_conditions(fitted, conditions, contrast), seed, race_only, DRAWS)
     table = _contrasts(*found) if contrast else _predictions(*found)
     table.attrs["note"] = _describe(fitted, race_only)
@@ -96,15 +97,15 @@ def predict(
 
 def report_sections(fitted: "FittedModel") -> list[Section]:
     """For the formulas' factors with the fewest levels."""
-    sections, room = [], _REPORTED_LEVELS
+    sections, room, race_only = [], _REPORTED_LEVELS, not fitted.deadlines[1]
     text = (
-        f"Each level, and its difference from the reference level. {_describe(fitted, False)} lnr-jax predict gives "
-        "other conditions, with more draws."
+        f"Each level, and its difference from the reference level. {_describe(fitted, race_only)} lnr-jax predict "
+        "gives other conditions, with more draws."
     )
     for name, factor in sorted(fitted.factors.items(), key=lambda item: len(item[1].levels)):
         if 1 < len(factor.levels) <= room and name in inputs_of(fitted):
             room -= len(factor.levels)
-            found = _measure_all(fitted, plan_conditions(fitted, name, True), 0, False, _REPORT_DRAWS)
+            found = _measure_all(fitted, plan_conditions(fitted, name, True), 0, race_only, _REPORT_DRAWS)
             table = pd.concat([_predictions(*found), _contrasts(*found)])
             shares = table.index.get_level_values(-1).str.startswith("share[") & (fitted.trials.key is not None)
             sections.append(Section(f"By {name}", text, table[~shares]))

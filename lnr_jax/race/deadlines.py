@@ -1,18 +1,21 @@
 """Which trials had no response, and by when."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.expressions import evaluate, holds
 from lnr_jax.data.labels import option_label
 from lnr_jax.data.options import SECONDS, Data
 from lnr_jax.data.syntax import names_in, parse
 from lnr_jax.data.table import Table
+from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, blame
 from lnr_jax.race.responses import positions, stimulus_column
 
 _KEY = ("data", "deadline")
 _MAX_RATIO = 50  # of a deadline to the median time
+_JITTER = 1.05  # the ratio up to which two recorded deadlines are the same one
 _MAX_OVERRUNS = 0.05  # software may record a few answers just past the deadline
 
 
@@ -72,3 +75,22 @@ def check_deadlines(
     if late.any() and np.inf > (typical := np.median(deadline[late])) > _MAX_RATIO * np.median(answers):
         message = f"the deadline, {typical:g} s, is far beyond the median time, {np.median(answers):g} s."
         raise InputError(f"{message} Check its unit.", _KEY)
+
+
+def infer_deadlines(
+    rt: Float[np.ndarray, " trials"],
+    late: Bool[np.ndarray, " trials"],
+    person: Int[np.ndarray, " trials"],
+    factors: list[Int[np.ndarray, " trials"]],
+) -> tuple[Float[np.ndarray, " trials"], bool]:
+    """Every trial's deadline from those of the time-outs, and whether the design accounts for how they differ.
+
+    The first grouping within which the time-outs agree lends theirs to its answered trials.
+    """
+    known, everyone = pd.Series(np.where(late, rt, np.nan)), np.zeros(len(rt), int)
+    coarse_first = sorted([everyone, person, *factors, combine([everyone, *factors])], key=np.max)
+    for group in [*coarse_first, combine([person, *factors])]:
+        latest, earliest = (known.groupby(group).transform(end) for end in ("max", "min"))
+        if agreed := not (latest > _JITTER * earliest).any():
+            break
+    return known.fillna(latest).fillna(known.max()).fillna(np.inf).to_numpy(), agreed

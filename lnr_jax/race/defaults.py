@@ -1,6 +1,7 @@
 """The race model's default formulas, priors and starting values."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from lnr_jax.data.design import Variables
+from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.labels import label, quoted
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, nearest
@@ -22,8 +24,8 @@ _USUAL_ERRORS = 0.1  # their share of the trials, where it is not known
 _TOO_EARLY, _OFTEN_EARLY = 0.15, 0.05  # seconds, and a share of a person's trials
 
 
-def _by_person(terms: str, trials: Trials) -> str:
-    return f" + ({terms} | person)" if len(trials.person.levels) > 1 else ""
+def _by_person(terms: str, trials: Trials, bar: str = "|") -> str:
+    return f" + ({terms} {bar} person)" if len(trials.person.levels) > 1 else ""
 
 
 def _default_mu(trials: Trials) -> str:
@@ -81,7 +83,7 @@ def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, o
     With one sigma for all accumulators, errors are as slow as correct responses, and the contaminants are left to
     explain fast ones. With one for all conditions, the part of an effect that lies in the slow tail is lost.
     """
-    if any(name.startswith("sigma") for name in model.priors):
+    if any(fnmatchcase("sigma", name.partition("[")[0]) and "sigma" in name for name in model.priors):
         return "1"  # the only model that has a parameter of that name
     match, trials_each = _matching_term(model, trials, variables.table), np.bincount(trials.person.codes)
     errors_each: np.ndarray = trials_each * _USUAL_ERRORS
@@ -91,7 +93,10 @@ def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, o
     fixed = " + ".join([by_match, *_conditions_in(mu, trials, variables)])
     if np.median(trials_each) < _FEW_TRIALS_EACH:
         return fixed
-    return fixed + _by_person(by_match if np.median(errors_each) >= _FEW_ERRORS else "1", trials)
+    if np.median(errors_each) < _FEW_ERRORS:
+        return fixed + _by_person("1", trials)
+    # Uncorrelated, since the losers' sigma may hardly vary, and a correlation with it then stalls the chains.
+    return fixed + _by_person(by_match, trials, "||" if match else "|")
 
 
 def with_default_formulas(model: Race, trials: Trials, variables: Variables, observed: bool) -> Race:
@@ -139,6 +144,9 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
     mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
     sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
     if model.usual_sigma:
+        groupings = {atom.text for group in parse_formula(model.sigma or "1").groups for atom in group.by}
+        if not groupings & {"person", trials.person.name}:
+            raise InputError("this needs a group term by person in model.sigma.", ("model", "usual_sigma"))
         sigma = replace(sigma, usual=_trials_of(model.usual_sigma, trials))
     parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma or "")}
     if has_shift:

@@ -46,7 +46,8 @@ class Recorder:
 
     def __call__(self, values: TrialParameters, rho: float | None, rng: np.random.Generator) -> Drawn:
         """As `Trials` has them, from values by row. A trial that would be trimmed is drawn again."""
-        trials, deadline = self.trials, self.trials.deadlines
+        trials, deadline = self.trials, self.trials.deadline
+        assert deadline is not None
         rt, response = np.empty(len(deadline)), np.empty(len(deadline), int)
         rows: np.ndarray | slice = np.s_[:]
         for _ in range(_MAX_REDRAWS):

@@ -1,6 +1,7 @@
 """A fitted race beside its trials."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,13 +15,16 @@ from lnr_jax.data.design import Variables
 from lnr_jax.data.labels import Factor
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
-from lnr_jax.errors import listing
+from lnr_jax.errors import InputError, listing
+from lnr_jax.machine import require_memory
 from lnr_jax.race.checks import RaceChecks
 from lnr_jax.race.contaminants import ContaminantTimes
+from lnr_jax.race.deadlines import infer_deadlines
 from lnr_jax.race.draws import Recorder
 from lnr_jax.race.likelihood import TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
 from lnr_jax.race.series import read_series
+from lnr_jax.race.splits import formula_splits
 from lnr_jax.race.tallies import Event, window_ends
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.fitted import FittedFormula
@@ -88,6 +92,27 @@ class FittedModel(Fitted):
         return {name: factor for name, factor in found.items() if name != self.trials.person.name}
 
     @cached_property
+    def deadlines(self) -> tuple[Float[np.ndarray, " trials"], bool]:
+        """Each trial's, and whether they can be trusted where the data give only the time-outs'."""
+        trials = self.trials
+        if trials.deadline is not None:
+            return trials.deadline, True
+        few_valued = [x.codes for x in formula_splits(self) if x.centres is None or len(x.levels) == 2]
+        return infer_deadlines(trials.rt, trials.response < 0, trials.person.codes, few_valued)
+
+    def inherited_variance(self, draws: xr.Dataset) -> Float[np.ndarray, "#options trials draws"]:
+        """Under AR(1), what the trials before each one add to the variance of its log finishing times."""
+        require_memory(
+            12 * self.size * draw_count(draws) * len(self.trials.accumulators), "AR(1) predictions", "Fit fewer people."
+        )
+        series = read_series(self.table, self.data, self.trials.person)
+        assert series is not None
+        variance = self.formulas(draws)["sigma"](np.arange(self.size)) ** 2
+        for i, rho in enumerate(draws["rho"].values.ravel()):
+            variance[..., i] = series.inherited_variance(variance[..., i].T, float(rho)).T
+        return variance
+
+    @cached_property
     def time_limit(self) -> float:
         """The seconds up to which a time counts in a mean, since a long pause or a heavy tail would swamp it."""
         limit = _LIMIT_FACTOR * np.quantile(self.trials.rt[self.trials.response >= 0], 0.99)
@@ -103,7 +128,8 @@ class FittedModel(Fitted):
 
     def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, np.ndarray]:
         series = read_series(self.table, self.data, self.trials.person) if self.options.ar1 else None
-        record, rows = Recorder(self.trials, series, self.contaminant), np.arange(self.size)
+        record = Recorder(replace(self.trials, deadline=self.deadlines[0]), series, self.contaminant)
+        rows = np.arange(self.size)
         with np.errstate(over="ignore"):  # a prior's draws can be wild
             values = {name: np.moveaxis(x(rows), 2, 0).copy() for name, x in self.formulas(draws).items()}
         rt, response = (np.empty((draw_count(draws), self.size), dtype) for dtype in (np.float32, np.int8))
@@ -117,6 +143,8 @@ class FittedModel(Fitted):
         return self.trials.person.levels
 
     def checks(self, sets: dict[str, np.ndarray]) -> list[Check]:
+        if not self.deadlines[1]:
+            raise InputError("the deadline varies, and is known only for time-outs. Give its column in data.deadline.")
         return list(RaceChecks(self, sets["rt"], sets["response"]))
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:

@@ -38,7 +38,7 @@ class Race(Options):
     """The mean log finishing time. Default: `0 + accumulator + match + (0 + accumulator + match | person)`, and with
     two options a term for the stimulus."""
     sigma: Text | None = None
-    """The sd of log finishing times, with a log link. Default: `1 + match + (1 + match | person)` and the conditions
+    """The sd of log finishing times, with a log link. Default: `1 + match + (1 + match || person)` and the conditions
     in `mu`, as far as the data can tell those apart."""
     usual_sigma: Texts | None = None
     """People who have no effects of their own on `sigma`. Default: if `sigma` is not given, those who often respond

@@ -49,7 +49,8 @@ class Recording(NamedTuple):
 
     @classmethod
     def of(cls, trials: Trials, contaminant: ContaminantTimes | None, limit: float) -> Self:
-        every, deadline = np.arange(len(trials.rt)), trials.deadlines
+        every, deadline = np.arange(len(trials.rt)), trials.deadline
+        assert deadline is not None
         earliest, end = (0 * every, np.inf) if trials.window is None else (trials.window.low, trials.window.high)
         latest = np.minimum(deadline, end)
         cut = np.clip(limit, earliest, latest)

@@ -40,11 +40,23 @@ class Series:
     def carry(self, noise: Float[np.ndarray, "trials options"], rho: float) -> Float[np.ndarray, "trials options"]:
         """AR(1) residuals from each row's own noise. The trials of a gap are taken to have the next one's sigma."""
         power = np.power(rho, np.arange(self.steps.max() + 1))[self.steps]
-        bands = np.stack([np.ones(len(power)), -np.roll(power * self.linked, -1)])
-        scaled = noise[self.trial] * np.sqrt((1 - power**2) / (1 - rho**2))[:, None]
-        residuals = np.empty(noise.shape)
-        residuals[self.trial] = dtbtrs(bands, scaled, uplo="L", diag="U")[0]
-        return residuals
+        return self._accumulate(noise, np.sqrt((1 - power**2) / (1 - rho**2)), power)
+
+    def inherited_variance(
+        self, variance: Float[np.ndarray, "trials options"], rho: float
+    ) -> Float[np.ndarray, "trials options"]:
+        """The variance of `carry`'s residuals, less the given variance of each row's own noise."""
+        power = np.power(rho**2, np.arange(self.steps.max() + 1))[self.steps]
+        return np.maximum(self._accumulate(variance, (1 - power) / (1 - rho**2), power) - variance, 0)
+
+    def _accumulate(
+        self, terms: Float[np.ndarray, "trials options"], scale: np.ndarray, link: np.ndarray
+    ) -> Float[np.ndarray, "trials options"]:
+        """By row, its term times `scale`, plus the result before it times `link`. Those two are in series order."""
+        bands = np.stack([np.ones(len(link)), -np.roll(link * self.linked, -1)])
+        sums = np.empty(terms.shape)
+        sums[self.trial] = dtbtrs(bands, terms[self.trial] * scale[:, None], uplo="L", diag="U")[0]
+        return sums
 
 
 def _trials_before(table: Table, options: Data, person: Factor) -> Float[np.ndarray, " trials"]:

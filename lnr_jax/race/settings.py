@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MAX_CONDITIONS, MAX_WITH_PEOPLE = 500, 20_000
 RATE = "contaminant_rate"
-_FEW_VALUES = 8  # of a covariate that may stand for conditions with deadlines of their own
+_FEW_VALUES = 8  # of a covariate that may stand for conditions with deadlines, windows or options of their own
 
 Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
 Marked: TypeAlias = Bool[np.ndarray, " trials"]
@@ -65,6 +65,11 @@ def is_covariate(fitted: "FittedModel", name: str) -> bool:
     return fitted.table.find(name) not in labels and fitted.table.holds_numbers(name)
 
 
+def _header(fitted: "FittedModel", name: str) -> str:
+    """As in formulas, `person` stands for the column of people."""
+    return fitted.trials.person.name if name == "person" else fitted.table.find(name) or name
+
+
 def _every_level(fitted: "FittedModel", name: str, reference_first: bool) -> list[str]:
     """In the order of the data."""
     if is_covariate(fitted, name):
@@ -81,15 +86,15 @@ def _as_records(fitted: "FittedModel", conditions: Conditions, contrasted: bool)
     names = [conditions] if isinstance(conditions, str) else [str(name) for name in conditions]
     inputs = inputs_of(fitted)
     for name in names:
-        if fitted.table.find(name) not in inputs:
+        if _header(fitted, name) not in inputs:
             raise InputError(f"the race does not depend on a column {name!r}. {nearest(name, inputs)}")
-    if len({fitted.table.find(name) for name in names}) < len(names):
+    if len({_header(fitted, name) for name in names}) < len(names):
         raise InputError(f"{listing(names)} name a column twice. Give all its values at once.")
     if isinstance(conditions, pd.DataFrame):
         return names, list(conditions.itertuples(index=False, name=None)), False
     given = [None] if isinstance(conditions, str) else list(conditions.values())
     lists = [
-        _every_level(fitted, name, contrasted and name == names[0])
+        _every_level(fitted, _header(fitted, name), contrasted and name == names[0])
         if own is None
         else list(own)
         if np.ndim(own)
@@ -108,21 +113,23 @@ class _Planner:
     def __init__(self, fitted: "FittedModel", headers: list[str], people: list[int] | None) -> None:
         """`headers` are the columns to set, other than the person's; `people` are those asked about, if any are."""
         self._fitted, self._headers, trials = fitted, headers, fitted.trials
-        self._limits = combine([trials.deadlines, *(trials.window or ())])
+        deadline, trusted = fitted.deadlines
+        self._limits = combine([deadline if trusted else np.zeros(fitted.size), *(trials.window or ())])
+        self._offered = combine([np.zeros(fitted.size, int), *(() if trials.available is None else trials.available)])
         self._unit, self._units = np.zeros(fitted.size, int), 1
         if people is not None:
             self._unit, self._units = pd.Index(people).get_indexer(trials.person.codes), len(people)
         others = sorted(inputs_of(fitted) - set(headers))
         columns = (pd.factorize(fitted.table.frame[x], use_na_sentinel=False)[0] for x in others)
-        self._alike = combine([self._unit + 1, self._limits, *columns])
+        history = [np.arange(fitted.size)] if fitted.options.ar1 else []  # no two trials have the same
+        self._alike = combine([self._unit + 1, self._limits, *history, *columns])
         self._setting = cache(self._read_setting)
 
     def _can_take(self, header: str, has: Marked) -> Marked:
         """The rows on which a factor could be set to the level that some rows have."""
         fitted, trials = self._fitted, self._fitted.trials
-        own, design = fitted.table.texts(header)[0], [self._limits]
+        own, design = fitted.table.texts(header)[0], [self._limits, self._offered]
         design += [] if trials.key is None or header == trials.stimulus else [trials.key]
-        design += [] if trials.available is None else [combine(list(trials.available))]
         factors = [x.codes for x in (trials.person, *fitted.factors.values()) if x.name != header]
         variables = [x for formula in fitted.summarised.values() for x in formula.variables]
         numbers = [x.values for x in variables if isinstance(x, Covariate) and x.values.ndim == 1]
@@ -144,8 +151,9 @@ class _Planner:
         number = Table.from_frame(pd.DataFrame({header: [value]}), "the conditions").numbers(header)[0]
         numbers = table.numbers_or_nan(header)
         has = np.isclose(numbers, number, rtol=1e-9, atol=0)
-        sets_limits = has.any() and len(pd.unique(numbers)) <= _FEW_VALUES and _fixes(numbers, self._limits)
-        return number, has, has if sets_limits else np.ones_like(has)
+        is_condition = has.any() and len(pd.unique(numbers)) <= _FEW_VALUES
+        sets_rules = is_condition and (_fixes(numbers, self._limits) or _fixes(numbers, self._offered))
+        return number, has, has if sets_rules else np.ones_like(has)
 
     def scenario(self, values: tuple) -> Scenario:
         settings, observed, eligible = {}, self._unit >= 0, self._unit >= 0
@@ -181,7 +189,7 @@ def plan_conditions(fitted: "FittedModel", conditions: Conditions, contrasted: b
     If they are to be `contrasted`, the first factor's levels begin with the model's reference.
     """
     names, records, every_level = _as_records(fitted, conditions, contrasted)
-    headers, person = [str(fitted.table.find(name)) for name in names], fitted.trials.person.name
+    headers, person = [_header(fitted, name) for name in names], fitted.trials.person.name
     settings = [tuple(x for x, header in zip(row, headers, strict=True) if header != person) for row in records]
     numbers = {values: number for number, values in enumerate(dict.fromkeys(settings))}
     if not (names and 0 < len(numbers) <= MAX_CONDITIONS and len(records) <= MAX_WITH_PEOPLE):

@@ -46,17 +46,34 @@ def _binned(name: str, values: Float[np.ndarray, " trials"]) -> Split:
     return Split(name, codes, levels, np.bincount(codes, values) / np.bincount(codes))
 
 
+def _columns(fitted: "FittedModel") -> list[str]:
+    """Those that the formulas name, or that hold a named covariate's value for each option."""
+    names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
+    names |= {column for name in names for column in fitted.data.per_option.get(name, {}).values()}
+    return sorted(set(filter(None, map(fitted.table.find, names))))
+
+
 def covariate_splits(fitted: "FittedModel") -> list[Split]:
-    """Along each column of numbers in the formulas, whatever transform they apply to it."""
-    names = {fitted.table.find(name) for text in fitted.run["formulas"].values() for name in columns_of(text)}
-    columns = {x: fitted.table.numbers_or_nan(x) for x in sorted(filter(None, names)) if is_covariate(fitted, x)}
-    return [_binned(name, x) for name, x in columns.items() if np.isfinite(x).all() and np.ptp(x) > 0]
+    """Along each column of numbers, whatever transform a formula applies to it. A blank counts as the median."""
+    splits = []
+    for name in (name for name in _columns(fitted) if is_covariate(fitted, name)):
+        values = fitted.table.numbers_or_nan(name)
+        known = np.isfinite(values)
+        if known.any() and np.ptp(values[known]) > 0:
+            splits.append(_binned(name, np.where(known, values, np.median(values[known]))))
+    return splits
 
 
 def formula_splits(fitted: "FittedModel") -> list[Split]:
-    """By the formulas' factors, unless they have very many levels, and along their covariates."""
-    factors = [factor for factor in fitted.factors.values() if 1 < len(factor.levels) <= _MAX_LEVELS]
-    return [*(_by_level(fitted, factor) for factor in factors), *covariate_splits(fitted)]
+    """By the formulas' factors and other columns of labels, unless they have very many levels; and along covariates."""
+    splits = [_by_level(fitted, factor) for factor in fitted.factors.values() if len(factor.levels) <= _MAX_LEVELS]
+    for name in _columns(fitted):  # such as the column in `match(cue)`
+        if name not in (*fitted.factors, fitted.trials.person.name, fitted.trials.stimulus) and not is_covariate(
+            fitted, name
+        ):
+            codes, labels = fitted.table.texts(name)
+            splits.append(Split(name, codes, [text or "blank" for text in labels]))
+    return [*(x for x in splits if 1 < len(x.levels) <= _MAX_LEVELS), *covariate_splits(fitted)]
 
 
 def stimulus_splits(fitted: "FittedModel") -> list[Split]:

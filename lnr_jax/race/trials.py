@@ -2,7 +2,6 @@
 
 import ast
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,15 +53,6 @@ class Trials:
     def timed(self) -> Float[np.ndarray, " trials"]:
         """`rt`, with NaN for a withheld response, whose deadline says nothing of how long the race takes."""
         return self.rt if self.nogo is None else np.where(self.response < 0, np.nan, self.rt)
-
-    @cached_property
-    def deadlines(self) -> Float[np.ndarray, " trials"]:
-        """`deadline`, where a person's latest time-out stands in for any that is not known."""
-        if self.deadline is not None:
-            return self.deadline
-        known = pd.Series(np.where(self.response < 0, self.rt, np.nan))
-        latest = known.fillna(known.groupby(self.person.codes).transform("max")).fillna(known.max())
-        return latest.fillna(np.inf).to_numpy()
 
     @property
     def median_times(self) -> Float[np.ndarray, " people"]:

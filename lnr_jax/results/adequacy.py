@@ -43,7 +43,7 @@ class Check(NamedTuple):
     scores: BySet | None = None  # the same on a scale where they are nearly normal, if `values` are not
     least_sd: float | Float[np.ndarray, " statistics"] = 0.0  # of the scores, for events that replicates seldom have
     influence: Influence | None = None  # from a statistic's position to each person's part in it, up to a factor
-    overall: bool = False  # whether they are of all the data, and so are named first
+    depth: int = 1  # how many variables pick out their rows; the broadest gaps are named first
 
 
 class Adequacy(NamedTuple):
@@ -80,7 +80,7 @@ def _compare(checks: Sequence[Check]) -> pd.DataFrame:
         "observed": values[0],
         "tolerance": np.concatenate([np.broadcast_to(x.tolerance, n) for x, n in zip(checks, sizes, strict=True)]),
         "least_sd": np.concatenate([np.broadcast_to(x.least_sd, n) for x, n in zip(checks, sizes, strict=True)]),
-        "overall": np.repeat([check.overall for check in checks], sizes),
+        "depth": np.repeat([check.depth for check in checks], sizes),
         "check": np.repeat(np.arange(len(checks)), sizes),
         "position": np.concatenate([np.arange(size) for size in sizes]),
     })  # fmt: skip
@@ -114,9 +114,9 @@ def _causes(parts: Float[np.ndarray, "sets people"]) -> list[int]:
 
 
 def _sentence(gaps: pd.DataFrame, checks: Sequence[Check], people: Sequence[str]) -> str:
-    """For the gaps of one kind, the largest first. The advice is for that one."""
-    advice = checks[gaps.check.iloc[0]].advice
-    gaps = gaps.sort_values("overall", ascending=False, kind="stable")
+    """For one kind's gaps, the broadest and then the clearest first. Advice is for the first in a condition."""
+    gaps = gaps.assign(unclear=-gaps.z.abs()).sort_values(["depth", "unclear"], kind="stable")
+    advice = checks[gaps.check.iloc[(gaps.depth > 0).argmax()]].advice
     first = gaps.iloc[0]
     check = checks[first.check]
     title, unit, digits = check.kind

@@ -29,6 +29,8 @@ def _remedy_for_chains(run: dict[str, Any]) -> str:
         "Allow more draws (inference.max_draws), raise inference.target_accept if transitions diverged, or simplify "
         "the terms named."
     )
+    if run["diagnostics"].get("apart"):
+        usual = "The data may allow two readings: simplify the terms named, or give them firmer priors."
     if people := run.get("stragglers"):
         whose = f"{'person' if len(people) == 1 else 'people'} {listing(people)}"
         return f"The chains mix far worse for {whose} than for the others: look at their data. {usual}"

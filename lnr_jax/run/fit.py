@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
 from pathlib import Path
@@ -139,8 +140,11 @@ class Fit(Result):
         """The text of report.html."""
         from lnr_jax.results.report import render_fit
 
-        if self.has_data and "fits_data" not in self.run and (checked := self.with_checks()) is not self:
-            return checked.report()  # of a fit from before there was a verdict on fit
+        if self.has_data and "fits_data" not in self.run:  # it was stored before there was a verdict on fit
+            checked = replace(self, run=self.run | {"fits_data": None})
+            with suppress(InputError):
+                checked = checked.with_checks()
+            return checked.report()
         sections, replicates = (self.fitted.sections, draw_count(self.fitted.predicted)) if self.has_data else (list, 0)
         return render_fit(self, vars(self.plots), sections, self.methods(), replicates)
 

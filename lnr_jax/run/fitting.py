@@ -80,7 +80,8 @@ def run_config(config: Config, source: Source | None, progress: Progress) -> Fit
             with progress.phase("verdict"):
                 fit = fit.with_checks()
         except Exception as error:  # the checks must not cost the fit
-            fit.run["warnings"] = [*fit.run["warnings"], f"The fit to the data could not be checked: {error!r}"]
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            fit.run["warnings"] = [*fit.run["warnings"], f"The fit to the data could not be checked: {cause}"]
         fit.run["seconds"]["verdict"] = round(progress.seconds["verdict"], 3)
         return fit
 
