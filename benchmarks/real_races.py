@@ -20,6 +20,7 @@ from common import HERE, require
 import lnr_jax
 
 ACCURACY_BAR, EFFECT_BAR = 1.5, 0.15
+CANDIDATE_TRIALS = 12_000
 SHORT = {"warmup": 100, "draws": 40}  # enough for means over thousands of trials
 
 
@@ -171,32 +172,33 @@ def candidates(default: dict) -> dict[str, dict]:
     """Changes to a study's default model, whose record is given: less in sigma, or tighter priors."""
     sigma, priors = default["formulas"]["sigma"], default["priors"]
     by_person = sigma[sigma.index(" + (") :] if "(" in sigma else ""
+    usual = default["config"]["model"]["usual_sigma"]
     rarer = {"logit_contaminant_rate_Intercept": "normal(-6, 0.5)", "contaminant_rate": "beta(1, 400)"}
-    tighter = {name: "half_normal(0.15)" if name.startswith("sd_") else "normal(0, 0.15)" for name in priors}
+    tighter = {name: "half_normal(0.15)" for name in priors if name.startswith("sd_log_sigma")}
+    tighter |= {name: "normal(0, 0.15)" for name in priors if name.startswith("log_sigma") and "Intercept" not in name}
     return {
         "one sigma": {"sigma": "1"},
         "by match": {"sigma": "1 + match"},
-        "by match and person": {
-            "sigma": "1 + match" + by_person,
-            "usual_sigma": default["config"]["model"]["usual_sigma"],
-        },
+        "by match and person": {"sigma": "1 + match" + by_person, "usual_sigma": usual},
         "rarer contaminants": {"priors": {name: x for name, x in rarer.items() if name in priors}},
-        "tighter sigmas": {
-            "priors": {
-                n: x for n, x in tighter.items() if "log_sigma" in n and n[:4] != "cor_" and n != "log_sigma_Intercept"
-            }
-        },
+        "tighter sigmas": {"priors": tighter},
     }
 
 
-def of_candidates(name: str, frame: pd.DataFrame) -> None:
-    """The rule: the default is the candidate with the smallest mean gap over all studies, in units of the bars."""
-    fits = {"default": run(STUDIES[name], frame, {}, SHORT)[0]}
-    for title, changes in candidates(fits["default"].run).items():
-        fits[title] = run(STUDIES[name], frame, changes, SHORT)[0]
+def of_candidates(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """On the study's first people. A candidate whose sigma is the default's is not fitted again."""
+    study = STUDIES[name]
+    person = frame[study.data["person"]]
+    frame = frame[person.isin(person.head(CANDIDATE_TRIALS))]
+    default = run(study, frame, {}, SHORT)[0]
+    fits, rows = {"default": default}, {}
+    for title, changes in candidates(default.run).items():
+        same = changes.get("sigma") == default.run["formulas"]["sigma"]
+        fits[title] = default if same else run(study, frame, changes, SHORT)[0]
     for title, fit in fits.items():
-        gap, dic = gaps(STUDIES[name], frame, fit).gap_in_bars, fit.run["dic"] - fits["default"].run["dic"]
-        print(f"{name}, {title}: mean gap {gap.mean():.2f} bars, worst {gap.max():.2f}, DIC {dic:+.0f}", flush=True)
+        rows[title] = {"gap": gaps(study, frame, fit).gap_in_bars.mean(), "dic": fit.run["dic"] - default.run["dic"]}
+    print(f"\n## {name}\n{pd.DataFrame(rows).round(2).to_string()}", flush=True)
+    return pd.DataFrame(rows)
 
 
 def main() -> None:
@@ -207,12 +209,13 @@ def main() -> None:
     parser.add_argument("--max-draws", type=int, help="replaces inference.max_draws")
     parser.add_argument("--out", type=Path, default=HERE / "out/real")
     args = parser.parse_args()
-    for name in args.studies:
-        frame = read(STUDIES[name], args.data)
-        if args.candidates:
-            of_candidates(name, frame)
-        else:
-            at_defaults(name, frame, args.out, {"max_draws": args.max_draws} if args.max_draws else {})
+    frames = {name: read(STUDIES[name], args.data) for name in args.studies}
+    if args.candidates:
+        means = sum(of_candidates(name, frame) for name, frame in frames.items()) / len(frames)
+        print(f"\n## The means, with gaps in units of the bars\n{means.round(2).to_string()}")
+        return
+    for name, frame in frames.items():
+        at_defaults(name, frame, args.out, {"max_draws": args.max_draws} if args.max_draws else {})
 
 
 if __name__ == "__main__":

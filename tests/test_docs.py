@@ -5,7 +5,10 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.parametrize("page", ["python", "tutorials/race", "tutorials/consensus", "tutorials/thresholds"])
+@pytest.mark.parametrize(
+    "page",
+    ["python", pytest.param("tutorials/race", marks=pytest.mark.slow), "tutorials/consensus", "tutorials/thresholds"],
+)
 def test_the_examples_run_and_their_assertions_hold(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S))

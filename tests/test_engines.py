@@ -115,7 +115,9 @@ def test_chains_in_separate_modes_stop_early(monkeypatch):
         x = numpyro.sample("x", dist.Normal(0, 10))
         numpyro.factor("two modes", -50 * (jnp.abs(x) - 5) ** 2)
 
-    monkeypatch.setattr("lnr_jax.inference.whitened.disperse", lambda *_: [np.array([x]) for x in (-5.0, 5, 5, 5)])
+    monkeypatch.setattr(
+        "lnr_jax.inference.whitened.disperse", lambda *_: [np.array([x]) for x in (-5.0, 5.0, 5.0, 5.0)]
+    )
     with pytest.warns(lnr_jax.ConvergenceWarning, match="still far apart after 750 draws"):
         lnr_jax.fit_numpyro(program, start={"x": 5}, progress=False)
 

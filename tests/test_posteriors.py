@@ -114,6 +114,7 @@ def test_ar1_converges_on_real_data_and_shows_its_misfit():
     assert "AR(1) is not enough" in fit.notes()[0]
 
 
+@pytest.mark.slow
 def test_a_guess_and_a_pause_move_no_shift_by_its_sd():
     clean = race_trials(np.random.default_rng(0), people=8, each=200)
     spoiled = pd.concat([clean, clean.iloc[[0, 300]].assign(rt=[0.03, 1200.0])])

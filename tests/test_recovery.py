@@ -60,6 +60,7 @@ def test_calibration_passes(family):
     assert ((table.coverage - 0.95).abs() < z_limit(len(table)) * (0.95 * 0.05 / 200) ** 0.5).all()
 
 
+@pytest.mark.slow
 def test_calibration_fails_for_a_likelihood_that_lets_the_loser_run_late(monkeypatch):
     right = density.losers
     monkeypatch.setattr(target, "_KEPT", {})

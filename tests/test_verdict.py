@@ -177,6 +177,7 @@ def test_a_person_who_alone_mixes_badly_is_named(race):
     assert stragglers(type(race)(race.posterior, race.run, summary)) == []
 
 
+@pytest.mark.slow
 def test_a_collapsed_warm_up_stops_at_once_and_names_the_cause():
     """One person's guesses fall on a screen's frames, where a wide sigma and a shift just below make a spike."""
     trials = fast_errors(rng := np.random.default_rng(0), people=5, each=100)

@@ -31,10 +31,9 @@ class Study:
         self.options = race.options
         self._facts, self._doubts = audit_trials(table, data, race.trials)
         if model.usual_sigma is None and (hasty := race.options.usual_sigma):
-            self._doubts.append(
-                f"These people often answered before they can have seen the stimulus: {listing(hasty)}. They keep the "
-                "population's sigma (model.usual_sigma), so that the race does not chase those times. If they did not "
-                "do the task, leave them out, and report that."
+            self._facts.append(
+                f"People who often answered before they can have seen the stimulus: {listing(hasty)}. They keep the "
+                "population's sigma (model.usual_sigma), so that the race does not chase those times"
             )
         self.data = race.resolved(data)
 
