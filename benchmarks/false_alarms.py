@@ -11,9 +11,10 @@ import warnings
 from common import require
 
 import lnr_jax
+from lnr_jax.run.config import family_module
 
 MOST = 0.05
-SHORT = {"warmup": 100, "draws": 50}
+SHORT = {"warmup": 60, "draws": 25}
 
 
 def race(scale: int) -> tuple:
@@ -49,9 +50,10 @@ FAMILIES = {"race": race, "consensus": consensus, "thresholds": thresholds}
 
 def count_alarms(family: str, scale: int, sets: int) -> int:
     model, data, design, inference = FAMILIES[family](scale)
+    simulator = family_module(model, "simulation").Simulator(None, lnr_jax.Data(**data, simulate=design), model)
     alarms = 0
     for seed in range(sets):
-        table, _ = lnr_jax.simulate(model, data=data | {"simulate": design}, seed=1000 * scale + seed)
+        table = simulator(1000 * scale + seed)[0].frame
         with warnings.catch_warnings(action="ignore"):
             fit = lnr_jax.fit(model, table, data=data, inference=inference, progress=False)
         require(fit.fits_data is not None, f"the fit was not checked: {fit.run['warnings']}")
