@@ -71,3 +71,11 @@ def test_covariance_root_and_its_derivative_match_lapack(x64):
     np.testing.assert_allclose(
         through(covariance_root), through(lambda x: jnp.linalg.cholesky(jnp.linalg.inv(x))), atol=1e-12
     )
+
+
+def test_an_underestimated_block_does_not_narrow_a_shared_direction():
+    """The direction moves one person by 5, whose curvature is 4 and was measured as 1. Undamped, Schur's is -300."""
+    measured = Arrow(np.array([[100.0]]), np.zeros(0), np.array([[[20.0]]]), np.ones((1, 1, 1)))
+    root, _ = measured.inverse_root(floor=0.25)
+    assert root.shared.item() == pytest.approx(2)
+    assert root.coupling.item() / root.shared.item() == pytest.approx(-5)

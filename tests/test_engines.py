@@ -16,11 +16,9 @@ import lnr_jax
 from lnr_jax.inference import sites
 from lnr_jax.inference.effects import StandIn, transport, unskew
 from lnr_jax.inference.engines import run_engine
-from lnr_jax.inference.geometry import Geometry, rescale
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.sites import factor_by_person
-from lnr_jax.numerics.arrow import Arrow, Partition
 
 # Half of the people are measured well and half hardly at all, so neither centring nor non-centring suits.
 ERRORS = np.tile([0.05, 3.0], 6)
@@ -110,16 +108,6 @@ def test_skewed_effects_carry_their_jacobian_and_can_be_undone(x64):
     np.testing.assert_allclose(terms, prior.log_prob(found.value) + np.linalg.slogdet(jacobian)[1])
     np.testing.assert_allclose(np.linalg.solve(found.root[0], unskew(np.asarray(found.value - found.mean))[0]), z[0])
     assert not np.allclose(jacobian, found.root[0], atol=0.01)
-
-
-def test_warm_up_widens_a_direction_that_was_left_far_too_narrow():
-    rng, partition = np.random.default_rng(0), Partition(6, 0, 0, 0)
-    turn = np.linalg.qr(rng.normal(size=(6, 6)))[0]
-    root = turn * [1e-4, 1, 1, 1, 1, 1] @ turn.T  # for a standard normal
-    values = rng.normal(size=(4, 50, 6))
-    frozen = Geometry({}, Arrow.diagonal(partition, np.ones(6))._replace(shared=root))
-    mended = rescale(frozen, values @ np.linalg.inv(root), -values @ root).root.shared
-    np.testing.assert_allclose(np.linalg.svd(mended)[1], 1, atol=z_limit(6) / 400**0.5)
 
 
 def test_chains_in_separate_modes_stop_early(monkeypatch):

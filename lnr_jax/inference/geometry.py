@@ -29,7 +29,6 @@ _PASSES = 10
 _POINTS = 8
 # A curvature is raised to its floor, so one pass widens a direction by at most 1 / sqrt(floor).
 _MODE_FLOOR, _FLOOR = 0.02, 0.25
-_FROZEN = 0.1  # a whitened gradient's sd, which is 1 where the whitening is right
 _IMPOSSIBLE = -100.0  # inside the posterior's bulk, only a difference over too long a step gives this curvature
 
 
@@ -170,17 +169,6 @@ def refresh(target: Target, geometry: Geometry, draws: Float[np.ndarray, "draws 
     return position, Geometry(stand_ins, root)
 
 
-def _thaw(gradients: Float[np.ndarray, "draws shared"]) -> Float[np.ndarray, "shared shared"]:
-    """A symmetric map that widens any direction in which the gradient hardly varies, until it varies by one.
-
-    One wild curvature can leave a direction so narrow that no chain moves along it. That width is safe, since a
-    posterior's sd is at least the inverse of its gradient's.
-    """
-    _, spreads, axes = np.linalg.svd(gradients / np.sqrt(len(gradients)), False)
-    frozen = (spreads > 0) & (spreads < _FROZEN * min(1, np.median(spreads)))
-    return axes.T / np.where(frozen, spreads, 1) @ axes
-
-
 def rescale(
     geometry: Geometry, whitened: Float[np.ndarray, "chain draw size"], gradients: Float[np.ndarray, "chain draw size"]
 ) -> Geometry:
@@ -193,12 +181,7 @@ def rescale(
     position, gradient = ((x - x.mean((0, 1))).reshape(-1, partition.size) for x in (whitened, gradients))
     # One misjudged direction would otherwise widen every shared coordinate that has a part in it.
     shared = partition.shared
-    axes = thaw = np.eye(shared)
-    if 0 < 4 * shared <= len(position):
-        thaw = _thaw(gradient[:, :shared])
-        position[:, :shared] = position[:, :shared] @ np.linalg.inv(thaw)
-        gradient[:, :shared] = gradient[:, :shared] @ thaw
-        axes = np.linalg.svd(position[:, :shared], False)[2]
+    axes = np.linalg.svd(position[:, :shared], False)[2] if 0 < 4 * shared <= len(position) else np.eye(shared)
     for x in (position, gradient):
         x[:, :shared] = x[:, :shared] @ axes.T
     spread, steepness = position.std(0), gradient.std(0)
@@ -206,7 +189,7 @@ def rescale(
         return geometry
     correlation = np.clip(-(position * gradient).mean(0) / (spread * steepness), 0.25, 1)
     scale = Arrow.diagonal(partition, np.clip(np.sqrt(spread / steepness / correlation), 0.25, 4))
-    return geometry._replace(root=geometry.root.compose(scale._replace(shared=scale.shared @ axes @ thaw)))
+    return geometry._replace(root=geometry.root.compose(scale._replace(shared=scale.shared @ axes)))
 
 
 def _climb(target: Target, geometry: Geometry, position: Position) -> tuple[Position, float]:

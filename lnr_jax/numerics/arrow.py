@@ -89,9 +89,27 @@ class Arrow(NamedTuple):
         """
         blocks, _ = _inverse_root(self.blocks, floor)
         half = _through(self.coupling, blocks)
-        shared, values = _inverse_root(self.shared - np.tensordot(half, half, ((1, 2), (1, 2))), floor)
+        explained = np.tensordot(half, half, ((1, 2), (1, 2)))
+        damping = _damping(self.shared, explained)
+        half = np.tensordot(damping, half, 1)
+        shared, values = _inverse_root(self.shared - damping @ explained, floor)
         coupling = -np.tensordot(shared, _through(half, blocks), 1)
         return type(self)(shared, np.maximum(np.abs(self.loose), floor) ** -0.5, coupling, blocks), values
+
+
+def _damping(
+    curvature: Float[np.ndarray, "shared shared"], explained: Float[np.ndarray, "shared shared"]
+) -> Float[np.ndarray, "shared shared"]:
+    """The map that scales the coupling down wherever the blocks would explain more curvature than there is.
+
+    That happens only if a block's curvature was underestimated. The Schur complement would turn negative, and
+    repeated corrections would narrow that direction until no chain could move along it.
+    """
+    root, _ = _inverse_root(curvature, 1e-12)
+    shares, axes = np.linalg.eigh(root @ explained @ root)
+    if (shares <= 1).all():
+        return np.eye(len(shares))
+    return np.linalg.solve(root, axes / np.maximum(shares, 1)) @ axes.T @ root
 
 
 def _through(
