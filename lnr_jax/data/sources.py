@@ -46,7 +46,7 @@ def matching_files(path: Path) -> list[Path]:
     return [*map(Path, sorted(glob.glob(glob.escape(str(path)).replace("[*]", "*")), key=natural_order))]  # noqa: PTH207
 
 
-def hash_source(source: Source) -> str:
+def hash_source(source: Source | Table) -> str:
     """Of all that reading it could depend on, without reading it as a table. A pattern's files name people."""
     if isinstance(source, pd.DataFrame):
         kinds = [getattr(kind, "categories", pd.Index([str(kind)])).tolist() for kind in source.dtypes]
@@ -91,7 +91,9 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
     return table
 
 
-def open_table(source: Source, options: Data) -> Table:
+def open_table(source: Source | Table, options: Data) -> Table:
+    if isinstance(source, Table):
+        return source
     if isinstance(source, pd.DataFrame):
         table = from_frame(source, options)
     elif isinstance(source, str | os.PathLike):

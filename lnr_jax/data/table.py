@@ -3,6 +3,7 @@
 import hashlib
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -75,6 +76,7 @@ class Table:
     remarks: list[str] = field(default_factory=list)  # on how it was read
     dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
     others: set[str] = field(default_factory=set)  # the reasons that mark rows as belonging to another fit
+    elsewhere: dict[str, int] = field(default_factory=dict)  # by reason, how many rows of other fits are not held
     moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
     fitted_moments: dict[str, list[float]] = field(default_factory=dict)  # an earlier fit's, which new rows must use
 
@@ -96,7 +98,9 @@ class Table:
 
     @property
     def left_out(self) -> dict[str, int]:
-        return {reason: len(rows) for reason, rows in self.dropped.items()}
+        counts = Counter(self.elsewhere)
+        counts.update({reason: len(rows) for reason, rows in self.dropped.items()})
+        return dict(counts)
 
     def audit(self) -> list[str]:
         lines = [f"Left out {count:,} row{'s' * (count != 1)}: {reason}" for reason, count in self.left_out.items()]

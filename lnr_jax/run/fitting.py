@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import jax
-import pandas as pd
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
@@ -43,7 +42,7 @@ class Study(Protocol):
     def run(self, progress: Progress) -> Findings: ...
 
 
-def _open_study(config: Config, source: Source | None) -> tuple[Table, Study]:
+def _open_study(config: Config, source: Source | Table | None) -> tuple[Table, Study]:
     if source is not None:
         table = open_table(source, config.data)
     elif config.data.simulate:
@@ -54,22 +53,23 @@ def _open_study(config: Config, source: Source | None) -> tuple[Table, Study]:
     return table, family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
 
 
-def check_config(config: Config, *, here: bool) -> Hashable | None:
+def check_config(config: Config, source: Source | Table | None = None, *, here: bool) -> Hashable | None:
     """Everything short of fitting, with the devices if it is to be fitted `here`. Returns the model's form."""
     with use_device(config.inference.device if here else "auto"):
         if here:
             make_mesh(config.inference)
-        return _open_study(config, config.data.file)[1].model().form()
+        return _open_study(config, config.data.file if source is None else source)[1].model().form()
 
 
-def run_config(config: Config, source: Source | None, progress: Progress) -> Fit:
+def run_config(config: Config, source: Source | Table | None, progress: Progress) -> Fit:
     with use_device(config.inference.device):
         with progress.phase("data"):
             table, study = _open_study(config, source := config.data.file if source is None else source)
             stored = store_table(table)
         audit = [*table.audit(), *study.audit()]
         progress.say("\n".join(audit))
-        file = None if isinstance(source, pd.DataFrame | None) else Path(source).expanduser().absolute()
+        named = config.data.file if isinstance(source, Table) else source
+        file = Path(named).expanduser().absolute() if isinstance(named, str | Path) else None
         sections = {"data": study.data.model_copy(update={"file": file}), "model": study.options}
         record = {
             "config": config.model_copy(update=sections).model_dump(mode="json"),
@@ -131,11 +131,12 @@ def _open_earlier(folder: Path, progress: Progress) -> Fit:
 
 
 def fit_into(
-    folder: Path, config: Config, source: Source | None, progress: Progress, *, overwrite: bool, inputs: str = ""
-) -> Fit:
+    folder: Path, config: Config, source: Source | Table | None, progress: Progress, *, overwrite: bool,
+    inputs: str = "",
+) -> Fit:  # fmt: skip
     """With checkpoints. Without `overwrite`, a finished fit of the same inputs is opened instead.
 
-    `inputs` is the fingerprint, if the caller has its own.
+    `inputs` is the fingerprint, if the caller has its own, as it must if it has opened the table.
     """
     source, options = config.data.file if source is None else source, config.inference
     with blame(*(("data", "file") if source is config.data.file else ())):
