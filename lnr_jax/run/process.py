@@ -2,13 +2,17 @@
 
 import atexit
 import gc
-import os
 import signal
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from types import FrameType
+from typing import TypeAlias
 
 from lnr_jax.errors import InputError
+from lnr_jax.run.cache import use_cache
+
+Handler: TypeAlias = Callable[[int, FrameType | None], object]
 
 
 def set_up_process() -> None:
@@ -16,19 +20,45 @@ def set_up_process() -> None:
     # Imports and tracing make millions of lasting objects; scanning them, at exit too, would cost a second.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lnr-jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    use_cache()
+
+
+def _is_stopping() -> bool:
+    """Whether this thread is cleaning up after an interrupt or a call to exit."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt | SystemExit):
+        error = error.__context__
+    return error is not None
+
+
+def unless_stopping(handler: Handler) -> Handler:
+    """A signal handler that does not break into the saving that an earlier signal began."""
+    return lambda number, frame: None if _is_stopping() else handler(number, frame)
+
+
+def _ignore(*_: object) -> None:
+    """Unlike SIG_IGN, this is not passed on to child processes."""
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """A polite kill, such as a scheduler's, acts as Ctrl-C does, so that progress is saved."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """A polite kill, such as a scheduler's, acts as Ctrl-C does, so that progress is saved.
+
+    It often comes twice: `timeout` sends it to the process, and then to its group. So once it has come, it is
+    ignored during the clean-up and afterwards, while the process leaves.
+    """
+    afterwards = signal.getsignal(signal.SIGTERM)
+
+    def interrupt(*_: object) -> None:
+        nonlocal afterwards
+        afterwards = _ignore
+        raise KeyboardInterrupt
+
     try:
+        signal.signal(signal.SIGTERM, unless_stopping(interrupt))
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, afterwards)
 
 
 def join_processes(coordinator: str | None, processes: int | None, process: int | None) -> bool:
@@ -36,6 +66,9 @@ def join_processes(coordinator: str | None, processes: int | None, process: int 
     import jax
 
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    # Only the first process writes the cache. If it alone found a program there, the others would wait for it to
+    # take its share in tuning that program's kernels.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         # JAX would otherwise listen on every network, whichever address is named.
         jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=coordinator)
