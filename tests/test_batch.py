@@ -1,20 +1,28 @@
 """Batches: their jobs, their failures, and running them again."""
 
+import json
+import pickle
 import shutil
 import subprocess
 from functools import partial
+from importlib.metadata import version
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 from ratings_oracle import questionnaire
-from support import CONFIGS, SMALL, assert_same_moments, finish, moments, race_trials, run, start, wait_for
+from support import CONFIGS, ROOT, SMALL, assert_same_moments, finish, moments, race_trials, run, start, wait_for
 
 import lnr_jax
-from lnr_jax.errors import DeviceMemoryError
+from lnr_jax.data import sources
+from lnr_jax.errors import DeviceMemoryError, InputError
 from lnr_jax.inference.cohort import Cohort, current_cohort, run_together
-from lnr_jax.run.batch import local, worker
+from lnr_jax.race.series import read_series
+from lnr_jax.run import fitting
+from lnr_jax.run.batch import jobs as batch_jobs
+from lnr_jax.run.batch import launch, local, worker
 from lnr_jax.run.batch.jobs import BatchFile
 
 GRM = "data: {scale: [1, 5]}\nmodel: {family: thresholds, variant: grm}\nreport: false\n"
@@ -160,6 +168,171 @@ def test_rows_with_no_label_to_split_by_are_refused_unless_they_are_excluded(stu
     assert "line 7" in job.problem and "is blank" in job.problem
     text = "jobs: [{config: small.yaml, split_by: [condition, stimulus], set: {data.exclude: missing(condition)}}]"
     assert [job.problem for job in jobs_of(study, text)] == [""] * 4
+
+
+@pytest.mark.parametrize("option", ["letter_case: ignore", "letter_case: matters", "decimal: ','", ""])
+def test_labels_that_differ_in_their_decimal_mark_are_not_pooled(tmp_path, option):
+    (tmp_path / "doses.csv").write_text("dose;person;response;rt\n1,5;1;left;1\n1.5;2;right;2\n")
+    (tmp_path / "race.yaml").write_text(f"data: {{file: doses.csv, {option}}}")
+    (job,) = jobs_of(tmp_path, "jobs: [{config: race.yaml, split_by: dose}]")
+    assert "doses.csv, line" in job.problem and "'1,5'" in job.problem and "letter case" not in job.problem
+
+
+def test_jobs_whose_names_collide_get_a_folder_each(study, monkeypatch):
+    monkeypatch.setattr(batch_jobs, "digest", lambda *parts: "0" * 64)
+    jobs = jobs_of(study, "jobs: [{config: small.yaml, grid: {model.mu: [a+b, A+B, a*b, a+b]}}]")
+    assert [job.labels["model.mu"] for job in jobs] == ["a+b", "A+B", "a*b"]
+    assert len({job.name.casefold() for job in jobs}) == 3
+
+
+def test_jobs_keep_the_names_and_hashes_that_release_0_2_gave_them(tmp_path):
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw/a.csv").write_text("site,person,response,rt\nx,1,l,0.5\ny,2,r,0.6\n")
+    (tmp_path / "c.yaml").write_text(
+        "data: {exclude: [rt > 9], derive: {z: rt * 2}}\nmodel: {mu: z, priors: {mu_z: 'normal(0, 1)'}}\n"
+    )
+    jobs = jobs_of(
+        tmp_path,
+        "jobs:\n- {config: c.yaml, data: raw/*.csv, split_by: site}\n"
+        "- {config: c.yaml, data: raw/a.csv, set: {data.factors: [site]}, grid: {data.only: [{site: x}]}}\n",
+    )
+    assert {job.name: job.inputs[:12] for job in jobs} == {
+        "c_a_site-x_cda20f67": "a72a668c6a4a",
+        "c_a_site-y_10cccf61": "f2ba4a2f15ce",
+        "c_a_only-site-x_83bc053a": "44c3284876dd",
+    }
+
+
+@pytest.mark.parametrize("folder", ["C:/Users/me/study", "E:/", "//server/share/study"])
+def test_on_windows_a_jobs_name_does_not_depend_on_where_its_folder_is(folder):
+    folder, given = PureWindowsPath(folder), PureWindowsPath(r"raw\*.csv")
+    assert batch_jobs._as_listed(folder / "raw" / "a.csv", given, folder) == "raw/a.csv"
+
+
+def test_a_split_file_is_read_once_and_each_job_holds_only_its_own_rows(study, trials, monkeypatch):
+    reads, read_file, held = [], sources.read_file, {}
+    monkeypatch.setattr(sources, "read_file", lambda *given: reads.append(1) or read_file(*given))
+    for sites in (20, 2):
+        pd.concat(trials.assign(site=f"s{i}") for i in range(sites)).to_csv(study / "trials.csv", index=False)
+        jobs = jobs_of(study, "jobs: [{config: small.yaml, split_by: site, grid: {inference.seed: [1, 2]}}]")
+        held[sites] = len(pickle.dumps(jobs[0]))
+    assert held[20] < 1.1 * held[2]
+
+    def only_read(folder, config, source, *_, **__):
+        raise InputError(f"{len(fitting._open_study(config, source)[0])} rows")
+
+    (study / "out/logs").mkdir(parents=True)
+    monkeypatch.setattr(fitting, "fit_into", only_read)
+    monkeypatch.setattr(worker, "hash_source", reads.append)
+    assert [reply.problem for reply in worker.check(jobs, here=False)] == [""] * 4
+    assert [worker.fit([job], device="auto")[0].problem for job in jobs] == ["160 rows"] * 4
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize("order", ["null", "trial"])
+def test_a_splits_own_rows_give_the_model_and_audit_of_the_whole_file(tmp_path, trials, order):
+    trials = trials.assign(trial=np.tile(np.arange(40), 4), site=np.repeat(["a", "b"], 80))
+    trials = trials.assign(task=np.where(trials.trial < 2, "practice", "main"), half=trials.trial // 20)
+    for person, rows in trials.groupby("person"):
+        text = rows.to_csv(index=False).replace("\n", "\n" + "," * 9 + "\n", 1)  # with a blank row
+        (tmp_path / f"{person}.csv").write_text(text)
+    (tmp_path / "race.yaml").write_text(
+        f"data: {{file: p*.csv, only: {{task: main}}, exclude: rt > 1.2, order: {order},\n"
+        "  derive: {late: center(trial)}}\nmodel: {mu: match, contaminants: false}\n"
+    )
+    jobs = jobs_of(tmp_path, "jobs: [{config: race.yaml, split_by: [site, half]}]")
+    for job in (jobs[0], jobs[-1]):
+        own, own_study = fitting._open_study(job.file.config, worker._own_table(job))
+        whole, whole_study = fitting._open_study(job.file.config, tmp_path / "p*.csv")
+        assert (own.audit(), own_study.audit()) == (whole.audit(), whole_study.audit())
+        assert own.place(own.frame.index > own.frame.index[-2]) == whole.place(own.frame.index > own.frame.index[-2])
+        pd.testing.assert_frame_equal(own.frame, whole.frame)
+        steps = [getattr(read_series(x, job.file.config.data, x.factor("person")), "steps", []) for x in (own, whole)]
+        np.testing.assert_array_equal(*steps)
+
+
+@pytest.fixture
+def finished(study, monkeypatch):
+    """A batch whose two jobs have stored fits, and which must start no worker."""
+    jobs = jobs_of(study, "jobs: [{config: small.yaml, grid: {inference.seed: [1, 2]}}]")
+    for job in jobs:
+        record = shutil.copytree(ROOT / "tests/stored/format-1-data", job.folder) / "run.json"
+        changes = {"inputs": job.inputs, "converged": True, "problems": [], "versions": {"lnr-jax": version("lnr-jax")}}
+        record.write_text(json.dumps(json.loads(record.read_text()) | changes))
+    monkeypatch.setattr(launch, "_check", lambda jobs, *_, **__: pytest.fail(f"{jobs[0].name} would be fitted"))
+    assert again(study).exit_code == 0
+    return jobs
+
+
+def again(study, *options):
+    return run("batch", study / "batch.yaml", "--out", study / "out", *options)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("summary.csv", lambda text: text.replace(",", ";")),
+        ("summary.csv", lambda text: text.replace("-0.36647091", '"-0,36647091"')),
+        ("summary.csv", lambda text: text[:-20]),
+        ("summary.csv", lambda text: ""),
+        ("run.json", lambda text: "[]"),
+        ("run.json", lambda text: text[:99]),
+        *[("run.json", lambda text, key=key: text.replace(f'"{key}"', '"x"')) for key in ("inputs", "files", "rows")],
+    ],
+)
+def test_a_damaged_fit_is_named_and_left_alone_and_the_batch_goes_on(study, finished, name, damage):
+    damaged, whole = finished
+    file = damaged.folder / name
+    file.write_text(damage(file.read_text()))
+    before, result = contents(damaged.folder), again(study, "--quiet")
+    assert result.exit_code == 2 and f"FAILED {damaged.name}" in result.output and f"its {name}" in result.output
+    assert set(pd.read_csv(study / "out/results.csv").job) == {whole.name}
+    assert contents(damaged.folder) == before
+
+
+def test_a_fit_from_another_release_is_kept_and_named(study, finished):
+    assert "KEPT" not in again(study).output
+    record = finished[1].folder / "run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"versions": {"lnr-jax": "0.0.7"}}))
+    result = again(study, "--quiet")
+    assert result.exit_code == 0 and f"KEPT {finished[1].name}: fitted by lnr_jax 0.0.7" in result.output
+
+
+@pytest.mark.parametrize("release_0_2", [False, True])
+def test_a_table_that_took_the_place_of_a_batchs_own_is_not_replaced(study, finished, release_0_2):
+    mark = study / "out/.lnr-jax-batch"
+    mark.write_text("" if release_0_2 else mark.read_text())
+    (table := study / "out/results.csv").rename(study / "kept.csv")
+    shutil.copy(study / "trials.csv", table)
+    assert "no batch wrote it" in again(study).output
+    assert table.read_bytes() == (study / "trials.csv").read_bytes()
+    (study / "kept.csv").replace(table)
+    assert again(study).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "entry",
+    ["data: out/results.csv", "data: '*/*.csv'", "set: {data.file: out/*/per_*.csv}", "data: out/JOB/per_person.csv"],
+)
+def test_a_batch_does_not_read_what_it_would_replace(study, finished, entry):
+    entry = entry.replace("JOB", finished[0].name)
+    (study / "batch.yaml").write_text(
+        f"jobs:\n- {{config: small.yaml, grid: {{inference.seed: [1]}}}}\n- {{config: small.yaml, {entry}}}\n"
+    )
+    before, result = contents(study), again(study)
+    assert result.exit_code == 2 and "choose another folder for the results" in result.output
+    assert contents(study) == before
+
+
+def test_a_pattern_that_would_match_the_tables_is_refused_before_they_exist(study):
+    (study / "batch.yaml").write_text("jobs: [{config: small.yaml, data: '*.csv'}]")
+    assert (
+        "would match the batch's own jobs.csv" in run("batch", study / "batch.yaml", "--out", study, "--dry-run").output
+    )
 
 
 def test_each_gpu_gets_its_own_worker():

@@ -3,23 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
-import pandas as pd
-
-from lnr_jax.data.expressions import exclude
-from lnr_jax.data.sources import hash_source, matching_files, open_table
+from lnr_jax.data.sources import hash_source, matching_files
+from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.results.folder import read_record
 from lnr_jax.run.batch.options import Batch, Entry
+from lnr_jax.run.batch.splits import Split, read_splits
 from lnr_jax.run.config import Config, ConfigFile, YamlFile, plain_validation
-from lnr_jax.run.fingerprint import digest, fingerprint
+from lnr_jax.run.fingerprint import digest
 
 MAX_JOBS = 100_000
 _NAME_LENGTH = 80
@@ -33,12 +32,17 @@ class Job:
     labels: dict[str, str]  # what sets it apart, for the tables
     file: ConfigFile | None = None
     inputs: str = ""
-    data_hash: str = ""  # of the whole file, at the launch
+    data_hash: str = ""  # of the whole file at the launch, if the job reads that by itself
     problem: str = ""  # that was found in writing it out
+    table: Table | None = field(default=None, compare=False, repr=False)  # a split's rows, as they were at the launch
 
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder.parent / "logs" / f"{self.name}.txt"
 
     def record(self) -> dict[str, Any]:
         """Empty unless its folder holds a whole fit of these inputs."""
@@ -64,23 +68,30 @@ def _name(labels: dict[str, str], entry: Entry) -> str:
     return f"{readable[:_NAME_LENGTH]}_{identity[:8]}"
 
 
-def _splits(config: Config, columns: Sequence[str]) -> Iterator[tuple[dict[str, str], str]]:
-    """Each combination of labels that is left after the exclusions, with a hash of its rows."""
-    if (options := config.data).file is None:
-        raise InputError("split_by needs a data file.")
-    whole = replace(table := open_table(options.file, options), remarks=[])
-    exclude(table, options)
-    kept = zip(*(labels[codes] for codes, labels in map(table.labels, columns)), strict=True)
-    by_row = pd.DataFrame({i: labels[codes] for i, (codes, labels) in enumerate(map(whole.texts, columns))})
-    rows = {key: group.index for key, group in by_row.groupby(list(by_row))}
-    rows_name_people = config.model.family != "race" and not table.find(options.person or "person")
-    for combination in dict.fromkeys(kept):
-        if combination not in rows:  # the exclusions changed which spelling is the usual one
-            raise InputError(f"{table.source} spells {', '.join(combination)} in several ways. Make them agree.")
-        part = whole.frame.iloc[rows[combination]]
-        part = part.astype({table.find(column): str for column in columns})  # whose other levels do not matter
-        about = hash_source(part if rows_name_people else part.reset_index(drop=True)), whole.marks, whole.value_labels
-        yield dict(zip(columns, combination, strict=True)), digest(*about)
+def _inputs(config: Config, data_hash: str) -> str:
+    """A hash of the options that were given, and no defaults, so that a finished job outlasts an upgrade."""
+    passed_over = {"file", "checkpoint_seconds", "family"}
+    sections = (config.data, config.model, config.inference)
+    given = (section.model_dump(exclude_unset=True, exclude=passed_over) for section in sections)
+    return digest(config.model.family, *given, config.report, data_hash)
+
+
+def _as_listed(file: PurePath, given: PurePath, folder: PurePath) -> str:
+    """A data file's label, from which its job is named. It is the same on every system, wherever `folder` moves."""
+    at_the_top = folder.as_posix() == "/"  # where release 0.2 named its jobs for whole paths
+    return (file if given.anchor or at_the_top else file.relative_to(folder)).as_posix()
+
+
+def _add(jobs: dict[str, Job], job: Job) -> None:
+    """Add it unless it is there. Unlike jobs get a folder each, even if their names differ only in letter case."""
+    name, number = job.name, 1
+    while name.casefold() in jobs:
+        other = jobs[name.casefold()]
+        if (other.labels, other.inputs, other.problem) == (job.labels, job.inputs, job.problem):
+            return
+        number += 1
+        name = f"{job.name}_{number}"
+    jobs[name.casefold()] = replace(job, folder=job.folder.with_name(name))
 
 
 class BatchFile(YamlFile):
@@ -99,6 +110,9 @@ class BatchFile(YamlFile):
             if f"{key}.".startswith(f"{name}."):
                 raise InputError(f"--set {name} would undo the differences between the jobs of {path}.")
         self._settings, self._hash = settings, cache(hash_source)
+        self._splits: dict[str, list[Split]] = {}
+        self.inputs = {path}
+        """The files and patterns that the batch reads. `jobs` adds to them."""
 
     def _beside(self, name: str) -> Path:
         return (self.path.parent / Path(name).expanduser()).absolute()
@@ -107,14 +121,26 @@ class BatchFile(YamlFile):
         """A pattern that matches nothing stays, and fails as a job."""
         found = []
         for name in entry.data:
-            root = "" if Path(name).expanduser().is_absolute() else f"{self._beside('')}/"
-            found += [file.as_posix().removeprefix(root) for file in matching_files(self._beside(name))] or [name]
+            self.inputs.add(pattern := self._beside(name))
+            given, folder = Path(name).expanduser(), self._beside("")
+            found += [_as_listed(file, given, folder) for file in matching_files(pattern)] or [name]
         return found or [""]
 
     def _open(self, config: str, changes: dict[str, Any]) -> ConfigFile:
         if isinstance(file := changes.get("data.file"), str):
             changes = changes | {"data.file": self._beside(file)}
-        return ConfigFile(self._beside(config), self._settings, changes, str(self.path))
+        self.inputs.add(self._beside(config))
+        opened = ConfigFile(self._beside(config), self._settings, changes, str(self.path))
+        if opened.config.data.file:
+            self.inputs.add(opened.config.data.file.expanduser())
+        return opened
+
+    def _split(self, config: Config, columns: Sequence[str]) -> list[Split]:
+        """Jobs that differ only in their model or inference share one reading of the file."""
+        key = digest(config.data.model_dump(), columns, config.model.family)
+        if key not in self._splits:
+            self._splits[key] = list(read_splits(config.data, columns, config.model.family))
+        return self._splits[key]
 
     def _jobs_of(self, entry: Entry, config: str, data: str, cell: dict[str, Any], out: Path) -> list[Job]:
         labels = {"config": config, "data": data} | {key: _text(value) for key, value in cell.items()}
@@ -128,15 +154,17 @@ class BatchFile(YamlFile):
             whole = (file := self._open(config, changes)).config
             data_hash = self._hash(whole.data.file) if whole.data.file else ""
             with file.locating_errors():
-                splits = list(_splits(whole, entry.split_by)) if entry.split_by else [({}, data_hash)]
+                splits = self._split(whole, entry.split_by) if entry.split_by else [Split({}, data_hash, None)]
             jobs = []
-            for only, rows in splits:
+            for only, rows_hash, table in splits:
                 if only:
                     file = copy(file)
                     file.config = whole.model_copy(
                         update={"data": whole.data.model_copy(update={"only": whole.data.only | only})}
                     )
-                jobs.append(job(only, file=file, inputs=fingerprint(file.config, rows), data_hash=data_hash))
+                inputs = _inputs(file.config, rows_hash)
+                rows = {"data_hash": data_hash} if table is None else {"table": table}
+                jobs.append(job(only, file=file, inputs=inputs, **rows))
             return jobs
         except InputError as error:
             return [job({}, problem=str(error))]
@@ -149,6 +177,6 @@ class BatchFile(YamlFile):
             if len(jobs) + math.prod(map(len, axes)) > MAX_JOBS:
                 raise InputError(f"{self.path} has more than the limit of {MAX_JOBS:,} jobs.")
             for config, data, *values in product(*axes):
-                made = self._jobs_of(entry, config, data, dict(zip(entry.grid, values, strict=True)), out)
-                jobs |= {job.name: job for job in made}
+                for job in self._jobs_of(entry, config, data, dict(zip(entry.grid, values, strict=True)), out):
+                    _add(jobs, job)
         return list(jobs.values())

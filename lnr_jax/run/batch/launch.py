@@ -14,11 +14,12 @@ from lnr_jax.results.folder import claimed
 from lnr_jax.run.batch import worker
 from lnr_jax.run.batch.jobs import BatchFile, Job, equal_parts
 from lnr_jax.run.batch.local import CPU_ONLY, Workers, environments, visible_gpus
-from lnr_jax.run.batch.tables import JOBS, RESULTS, BatchResult, gather
+from lnr_jax.run.batch.outputs import refuse_inputs_among_outputs, refuse_other_tables
+from lnr_jax.run.batch.tables import FAILED, WAITING, BatchResult, gather
 from lnr_jax.run.batch.worker import Reply
 
 _CHECKED_AT_ONCE = 10
-_MARK = ".lnr-jax-batch"  # says that a folder's tables are a batch's to replace
+_CHECKPOINTS = f"{PREFIX}*.npz*"
 
 
 def _in_groups(jobs: list[Job], most: int) -> list[list[Job]]:
@@ -52,22 +53,13 @@ def _follow(replies: Iterator[tuple[Job, Reply]], total: int, problems: dict[str
         for done, (job, reply) in enumerate(replies, 1):
             if record := job.record():
                 state = "converged" if record["converged"] else "NOT CONVERGED"
-                for stale in job.folder.glob(f"{PREFIX}*"):  # of inputs that have since changed
+                for stale in job.folder.glob(_CHECKPOINTS):  # of inputs that have since changed
                     stale.unlink(missing_ok=True)
             else:
                 problems[job.name] = state = reply.problem or f"{job.folder} does not hold its fit."
                 state = f"FAILED: {state}"
             progress.say(f"[{done}/{total}] {job.name}: {state}")
             progress.advance(1)
-
-
-def _claim(held: ExitStack, out: Path) -> None:
-    held.enter_context(claimed(out))
-    for table in (out / JOBS, out / RESULTS):
-        if table.exists() and not (out / _MARK).exists():
-            raise InputError(f"{table} exists, and no batch wrote it. Choose another folder.")
-    (out / _MARK).touch()
-    (out / "logs").mkdir(exist_ok=True)
 
 
 def batch(
@@ -90,20 +82,24 @@ def batch(
 
             cluster = Cluster(slurm, out, shown.say)
         if not dry_run:
-            _claim(held, out)
+            held.enter_context(claimed(out))
         if cluster:
             cluster.wait_for_earlier_tasks()
         jobs = file.jobs(out)
-        problems = {job.name: job.problem for job in jobs if job.problem}
-        wanted = [job for job in jobs if not (job.problem or job.record())]
+        refuse_inputs_among_outputs(file.inputs, jobs, out)
+        refuse_other_tables(out)
+        before = gather(jobs, {}, out)
+        problems = dict(before.jobs["problem"][before.jobs["status"] == FAILED])
+        wanted = [job for job, status in zip(jobs, before.jobs["status"], strict=True) if status == WAITING]
         if wanted and not dry_run:
-            gather(jobs, problems, out).save()  # so that no stale row outlives a launch that is killed
+            before.save()  # so that no stale row outlives a launch that is killed
+            (out / "logs").mkdir(exist_ok=True)
         all_cpu = all(map(_wants_cpu, wanted))
         gpus = [] if slurm or all_cpu else visible_gpus()
         each = [CPU_ONLY] if slurm else environments(gpus, workers or options.workers)
         pool = held.enter_context(Workers([x | CPU_ONLY for x in each] if all_cpu else each))
         forms = _check(wanted, pool, problems, shown, here=not slurm) if wanted else []
-        total, resuming = sum(map(len, forms)), sum(any(x.folder.glob(f"{PREFIX}*")) for form in forms for x in form)
+        total, resuming = sum(map(len, forms)), sum(any(x.folder.glob(_CHECKPOINTS)) for form in forms for x in form)
         done = len(jobs) - total - len(problems)
         shown.say(
             f"Jobs: {len(jobs):,}. Done before: {done:,}. Failed the check: {len(problems):,}. To fit: {total:,}."
@@ -127,7 +123,7 @@ def batch(
                 _follow(pool.run(fit, groups, shown.say), total, problems, shown)
         except KeyboardInterrupt:
             pool.close()
-            with suppress(OSError):
+            with suppress(OSError, InputError):
                 gather(jobs, problems, out).save()
             raise
         (result := gather(jobs, problems, out)).save()

@@ -1,19 +1,22 @@
 """A worker process for each device of this machine."""
 
+import _thread
 import os
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from importlib.metadata import entry_points
-from threading import Thread
 from typing import Any, Self
 
 import psutil
-from loky import BrokenProcessPool, ProcessPoolExecutor
+from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
+from loky.backend import get_context
 
-from lnr_jax.machine import cores
+from lnr_jax.machine import memory
 from lnr_jax.run.batch import worker
 from lnr_jax.run.batch.jobs import Job
 from lnr_jax.run.batch.worker import Reply
@@ -24,18 +27,31 @@ DIED = f"its worker died {ATTEMPTS} times, as happens when memory runs out. Give
 CPU_ONLY = {"JAX_PLATFORMS": "cpu"}
 _WORKER_BYTES = 4e9
 _SAVING_SECONDS = 60  # that an interrupted worker gets
+_WAKING_SECONDS = 0.5  # Windows notices Ctrl-C only between waits
 
 
-def _start_worker(launcher: int) -> None:
-    """It must not outlive its launcher, and keep a job's folder from the next one."""
+def _end_with(launcher: int) -> None:
+    """A worker must not outlive its launcher, and keep a job's folder from the next one."""
+    with suppress(psutil.Error):
+        psutil.Process(launcher).wait()
+    os._exit(1)
 
-    def follow() -> None:
-        with suppress(psutil.Error):
-            psutil.Process(launcher).wait()
-        os._exit(1)
 
+def _interrupt_at(request: Any) -> None:
+    """A worker sends itself SIGTERM, since on Windows one from another process would kill it outright."""
+    request.acquire()
+    while True:  # its work may not have begun yet
+        if hasattr(signal, "pthread_kill"):  # a real signal also ends a wait for other threads
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        else:
+            _thread.interrupt_main(signal.SIGTERM)
+        time.sleep(_WAKING_SECONDS)
+
+
+def _start_worker(launcher: int, stop_request: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on
-    Thread(target=follow, daemon=True).start()
+    threading.Thread(target=_end_with, args=[launcher], daemon=True).start()
+    threading.Thread(target=_interrupt_at, args=[stop_request], daemon=True).start()
     set_up_process()
 
 
@@ -51,22 +67,25 @@ class _Worker:
         # loky takes compiled code for a leak, and would keep replacing the process.
         self._environment = environment | {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2 * _WORKER_BYTES)}
         self._pool: ProcessPoolExecutor | None = None
+        self._stop_request: Any = None  # a semaphore, since setting an event waits for a process that may have died
 
     def submit(self, function: Callable, *arguments: Any) -> Future:
         if self._pool is not None:
             with suppress(BrokenProcessPool):
                 return self._pool.submit(_call, function, *arguments)
-        self._pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=self._environment)
+        self._stop_request = get_context().Semaphore(0)
+        self._pool = ProcessPoolExecutor(
+            1, initializer=_start_worker, initargs=(os.getpid(), self._stop_request), env=self._environment
+        )
         return self._pool.submit(_call, function, *arguments)
 
     def interrupt(self) -> None:
-        for process in list((self._pool._processes or {}).values()) if self._pool else []:
-            process.terminate()
+        self._stop_request.release()
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
-        self._pool = None
+        self._pool = self._stop_request = None
 
 
 def visible_gpus() -> list[str]:
@@ -85,7 +104,7 @@ def visible_gpus() -> list[str]:
 def environments(gpus: list[str], workers: int | None) -> list[dict[str, str]]:
     """One for each worker. Workers that share a GPU take its memory as they need it."""
     if not gpus:
-        return [{}] * (workers or max(1, min(cores(), int(psutil.virtual_memory().total / _WORKER_BYTES))))
+        return [{}] * (workers or max(1, min(cpu_count(), int(memory() / _WORKER_BYTES))))
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if (workers or 0) > len(gpus) else {}
     return [{"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} | sharing for i in range(workers or len(gpus))]
 
@@ -126,7 +145,7 @@ class Workers:
             while waiting and idle:
                 (group, attempt), free = waiting.popleft(), idle.pop()
                 self._running[free.submit(function, group)] = free, group, attempt
-            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            for future in wait(self._running, _WAKING_SECONDS, FIRST_COMPLETED).done:
                 free, group, attempt = self._running.pop(future)
                 idle.append(free)
                 if not isinstance(future.exception(), BrokenProcessPool | KeyboardInterrupt):

@@ -1,8 +1,9 @@
 """The options of a batch file."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, StringConstraints, field_validator
+from pydantic import Field, PositiveInt, StringConstraints, field_validator, model_validator
 
 from lnr_jax.data.options import Texts
 from lnr_jax.errors import InputError
@@ -24,7 +25,7 @@ class _Changes(Options):
         """`{inference: {chains: 8}}` changes one option too, and does not empty the section."""
         flat: dict[str, Any] = {}
         for key, value in given.items():
-            is_section = key in _SECTIONS and isinstance(value, dict)
+            is_section = key in _SECTIONS and isinstance(value, Mapping)
             flat |= {f"{key}.{name}": x for name, x in value.items()} if is_section else {key: value}
         return flat
 
@@ -67,6 +68,20 @@ class Slurm(Options):
     """The most tasks to share the jobs among. Fewer tasks compile less often."""
     sbatch: dict[Flag, bool | Line] = {}
     """Other options of sbatch, as `{account: psy, qos: long}`."""
+
+    def flags(self) -> dict[str, bool | str]:
+        """`sbatch`, spelled as sbatch spells it."""
+        return {flag.replace("_", "-"): value for flag, value in self.sbatch.items()}
+
+    def memory_flags(self) -> list[str]:
+        """Those that ask for memory in place of `memory_gb`, since sbatch takes only one way of asking."""
+        return [flag for flag, value in self.flags().items() if value and flag in ("mem-per-cpu", "mem-per-gpu")]
+
+    @model_validator(mode="after")
+    def _refuse_memory_twice(self) -> Self:
+        if "memory_gb" in self.model_fields_set and self.memory_flags():
+            raise InputError(f"sbatch has {self.memory_flags()[0]} too. Give only one of them.", ("memory_gb",))
+        return self
 
 
 class Batch(_Changes):

@@ -6,12 +6,13 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from lnr_jax.data.sources import hash_source
+from lnr_jax.data.table import Table
 from lnr_jax.errors import DeviceMemoryError, InputError
 from lnr_jax.run.batch.jobs import Job
+from lnr_jax.run.batch.splits import copy_table
 from lnr_jax.run.fingerprint import digest
 
 
@@ -21,14 +22,15 @@ class Reply(NamedTuple):
     unexpected: bool = False  # such as a fault of the device, which may outlast the job
 
 
-def log_of(job: Job) -> Path:
-    return job.folder.parent / "logs" / f"{job.name}.txt"
+def _own_table(job: Job) -> Table | None:
+    """None if the job reads its file by itself."""
+    return None if job.table is None else copy_table(job.table)
 
 
 def _failure(job: Job, error: Exception) -> Reply:
     if isinstance(error, InputError | OSError):
         return Reply(str(error))
-    with suppress(OSError), log_of(job).open("a", encoding="utf-8") as log:
+    with suppress(OSError), job.log.open("a", encoding="utf-8") as log:
         traceback.print_exception(error, file=log)
     return Reply(f"{type(error).__name__}: {str(error)[:300]}", unexpected=True)
 
@@ -52,7 +54,7 @@ def check(jobs: Sequence[Job], *, here: bool) -> list[Reply]:
         options = job.file.config.inference
         try:
             with job.file.locating_errors():
-                form = check_config(job.file.config, here=here)
+                form = check_config(job.file.config, _own_table(job), here=here)
             shares = form is not None and options.devices == 1 and options.method not in ("numpyro", "variational")
             replies.append(
                 Reply(form=digest(form, options.method, options.chains, options.device) if shares else job.name)
@@ -68,14 +70,14 @@ def _fit(job: Job, device: str) -> Exception | None:
     from lnr_jax.run.fitting import fit_into
 
     assert job.file is not None
+    config, source = job.file.config, job.file.config.data.file
     try:
-        if (source := job.file.config.data.file) and hash_source(source) != job.data_hash:
+        if source and job.table is None and hash_source(source) != job.data_hash:
             raise InputError(f"{source} has changed since the batch was launched. Run the batch again.")
-        with log_of(job).open("a", encoding="utf-8") as log, job.file.locating_errors(), use_device(device):
+        with job.log.open("a", encoding="utf-8") as log, job.file.locating_errors(), use_device(device):
             (progress := Progress(show=True, log=log)).say(f"Started at {time.strftime('%Y-%m-%d %H:%M:%S')}")
-            progress.say(
-                fit_into(job.folder, job.file.config, None, progress, overwrite=True, inputs=job.inputs).verdict()
-            )
+            fitted = fit_into(job.folder, config, _own_table(job), progress, overwrite=True, inputs=job.inputs)
+            progress.say(fitted.verdict())
     except Exception as error:
         return error
     return None
