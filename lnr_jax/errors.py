@@ -41,6 +41,13 @@ def blame(*key: str | int) -> Iterator[None]:
         raise
 
 
+def name_clash(name: object) -> InputError:
+    return InputError(
+        f"two things in the results would be named {str(name)!r}. Rename the column or the label behind it; in a "
+        "formula, I(column) gives a covariate another name."
+    )
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     texts = [str(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

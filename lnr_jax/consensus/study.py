@@ -57,6 +57,10 @@ class Study:
             for cultures, free in model.candidates()
         }
 
+    def outline(self) -> xr.Dataset:
+        """No parameter is named after a column."""
+        return xr.Dataset()
+
     def model(self) -> Model:
         """The first candidate's."""
         return next(iter(self._models.values())).model()

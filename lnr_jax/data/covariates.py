@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 
 from lnr_jax.data.design import Axis, Covariate, Variables, as_matrix, refuse_aliased, stack
@@ -45,7 +44,8 @@ class PersonVariables(Variables):
             return super().resolve(atom)
         found = super().resolve(atom, grouping=True)
         assert isinstance(found, Factor)
-        codes = pd.Index(levels).get_indexer(found.levels)[found.codes]
+        places = {self.table.fold(level): i for i, level in enumerate(levels)}
+        codes = np.array([places.get(self.table.fold(level), -1) for level in found.levels])[found.codes]
         self.table.refuse(found.name, codes < 0, "was not in the fit", f"Its levels were {listing(levels)}.")
         return Factor(found.name, codes, levels, levels)
 

@@ -2,6 +2,8 @@
 
 Rows are (option, trial) pairs, and every array broadcasts to that shape, so what does not vary along an axis
 is stored once. A design is a list of slots: each holds, for every row, one column's index and its value.
+Where a level has codes in many contrasts, as the last one has in `sum`, slots index the levels instead, and a basis
+maps those to the coefficients.
 """
 
 import ast
@@ -9,6 +11,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
@@ -21,12 +24,14 @@ from lnr_jax.data.expressions import evaluate
 from lnr_jax.data.labels import Factor, label, quoted
 from lnr_jax.data.syntax import names_in
 from lnr_jax.data.table import Table
-from lnr_jax.errors import InputError, blame, listing, nearest
+from lnr_jax.errors import InputError, blame, listing, name_clash, nearest
 from lnr_jax.machine import require_memory
 
 MAX_FIXED_COLUMNS = 20_000
 _BYTES_PER_ENTRY = 60  # of a design, with the copies that checking it and starting from it make
+_FEW_SLOTS = 4
 _TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "speed", "difficulty")
+_UNDEFINED = "Write a term that is defined on every row, or exclude rows whose covariates are unknown."
 
 Contrast = str | dict[str, dict[str, float]]
 Present: TypeAlias = Bool[np.ndarray, "options trials"] | None  # which rows of the design exist; None for all
@@ -87,6 +92,12 @@ class Term:
     slots: list[Slot]
     variables: list[Factor | Covariate]
     unit: float  # the size of the covariates: default priors and first steps are divided by it
+    basis: sparse.csr_array | None = None  # from the columns that the slots index to the coefficients, if they differ
+
+    @property
+    def width(self) -> int:
+        """The number of columns that the slots index."""
+        return self.size if self.basis is None else self.basis.shape[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -136,7 +147,7 @@ class Variables:
         values = evaluate(atom.node, self.table, strict=True)
         for name in sorted(names_in(atom.node)):
             if self.table.find(name):
-                self.table.refuse(name, ~np.isfinite(values), f"leaves {atom.text} undefined", "Exclude such rows.")
+                self.table.refuse(name, ~np.isfinite(values), f"leaves {atom.text} undefined", _UNDEFINED)
         return Covariate(atom.text, values)
 
     def grouping(self, by: formula.Term) -> list[Factor]:
@@ -146,25 +157,37 @@ class Variables:
             raise InputError("only columns of labels can follow the bar of a group term.")
         return factors
 
-    def code(self, terms: list[formula.Term]) -> list[Term]:
-        """A factor gets contrasts where earlier terms already span the rest of its term, else a column a level."""
+    def code(self, terms: list[formula.Term], *, with_basis: bool = False) -> list[Term]:
+        """A factor gets contrasts where earlier terms already span the rest of its term, else a column a level.
+
+        Only a caller that applies the terms' bases may ask for them.
+        """
         coded: list[Term] = []
         for term in terms:
             variables = [self.resolve(atom) for atom in term]
             covariates, factors = _names(variables, Covariate), _names(variables, Factor)
             spanned = [_names(t.variables, Factor) for t in coded if _names(t.variables, Covariate) == covariates]
-            axes, slots, unit = [], [ONE], 1.0
+            axes, slots, unit, bases, by_level = [], [ONE], 1.0, [], False
             for variable in variables:
                 if isinstance(variable, Covariate):
                     slots = [Slot(index, value * variable.values) for index, value in slots]
                     unit *= 1 if self.fitted else self._unit(variable)
                     continue
-                axis, own = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
+                axis, matrix = self._code_factor(variable, any(factors - {variable.name} <= s for s in spanned))
+                if with_basis and np.diff(matrix.indptr).max() > _FEW_SLOTS:
+                    own, own_basis, by_level = [Slot(variable.codes, ONE.value)], matrix, True
+                else:
+                    own, own_basis = _slots_of(variable, matrix), sparse.eye_array(len(axis.labels))
                 axes.append(axis)
+                bases.append(own_basis)
                 reserve(len(slots) * len(own), [*slots, *own])
-                slots = [Slot(a.column * len(axis.labels) + b.column, a.value * b.value) for a in slots for b in own]
+                slots = [Slot(a.column * own_basis.shape[0] + b.column, a.value * b.value) for a in slots for b in own]
             name = ":".join(variable.name for variable in variables) or "Intercept"
-            coded.append(Term(name.replace("/", "over"), axes, slots, variables, unit))  # netCDF forbids the slash
+            name = name.replace("/", "over")  # netCDF forbids the slash
+            if any(name == earlier.name for earlier in coded):
+                raise name_clash(name)
+            basis = sparse.csr_array(reduce(sparse.kron, bases)) if by_level else None
+            coded.append(Term(name, axes, slots, variables, unit, basis))
         return coded
 
     def factors_in(self, formulas: Iterable[str]) -> dict[str, Factor]:
@@ -192,7 +215,7 @@ class Variables:
     def _unit(self, covariate: Covariate) -> float:
         values = covariate.values
         low, high, mean, sd = values.min(), values.max(), values.mean(), values.std()
-        self.coding[covariate.name] = f"number from {low:.4g} to {high:.4g}"
+        self.coding[covariate.name] = f"number from {low:.4g} to {high:.4g}{self._where_it_varies(values)}"
         if low == high:
             raise InputError(f"{covariate.name} is {low:g} on every row, so it can have no effect. Remove it.")
         if abs(mean) > 10 * sd:
@@ -201,6 +224,18 @@ class Variables:
                 f"would bias its effect. Write center({covariate.name})."
             )
         return float(high - low if covariate.as_factor() else 2 * sd)
+
+    def _where_it_varies(self, values: np.ndarray) -> str:
+        """Say so in a clause, since ids that two groups share make a difference between people look like one within."""
+        people = len(self.person.levels)
+        if self.fitted or values.ndim > 1 or values is self.person.codes or people < 2:
+            return ""
+        any_own = np.zeros(people, values.dtype)
+        any_own[self.person.codes] = values
+        changing = np.count_nonzero(np.bincount(self.person.codes, values != any_own[self.person.codes]))
+        if changing in (0, people):
+            return f"; varies {'within' if changing else 'between'} people"
+        return f"; varies within {changing:,} of the {people:,} people"
 
     def _contrast_key(self, factor: Factor) -> str | None:
         return next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
@@ -213,11 +248,13 @@ class Variables:
         compared = set(_contrast_matrix(factor.levels, contrast)[0])
         return next(level for level in factor.levels if level not in compared)
 
-    def _code_factor(self, factor: Factor, contrasted: bool) -> tuple[Axis, list[Slot]]:
+    def _code_factor(self, factor: Factor, contrasted: bool) -> tuple[Axis, sparse.csr_array]:
+        """Return the axis of the coefficients, and a row of codes for each level."""
         description = f"factor with {len(factor.levels)} level{'s' * (len(factor.levels) > 1)}"
         if not contrasted:
-            self.coding.setdefault(factor.name, description)
-            return Axis.of(factor), [Slot(factor.codes, np.ones((1, 1)))]
+            if factor.name not in self.coding:
+                self.coding[factor.name] = description + self._where_it_varies(factor.codes)
+            return Axis.of(factor), sparse.eye_array(len(factor.levels), format="csr")
         if len(factor.levels) < 2:
             raise InputError(
                 f"{factor.name} is {factor.levels[0]!r} on every row, so it can have no effect. Remove it."
@@ -225,14 +262,21 @@ class Variables:
         key = self._contrast_key(factor)
         with blame("model", "contrasts", key or ""):
             labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
-        self.coding[factor.name] = f"{description}; {how}"
-        slots, counts = [], np.diff(matrix.indptr)
-        reserve(counts.max(), [Slot(factor.codes, ONE.value)])
-        for k in range(counts.max()):
-            entry = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
-            slots.append(Slot(matrix.indices[entry][factor.codes], (matrix.data[entry] * (k < counts))[factor.codes]))
-        shown = labels if key and isinstance(self.contrasts[key], dict) else [x for x in factor.shown if x in labels]
-        return Axis(f"{factor.name}_contrast", labels, shown), slots
+        self.coding[factor.name] = f"{description}; {how}{self._where_it_varies(factor.codes)}"
+        named = set(labels)
+        shown = labels if key and isinstance(self.contrasts[key], dict) else [x for x in factor.shown if x in named]
+        return Axis(f"{factor.name}_contrast", labels, shown), matrix
+
+
+def _slots_of(factor: Factor, matrix: sparse.csr_array) -> list[Slot]:
+    slots, counts = [], np.diff(matrix.indptr)
+    if np.array_equal(matrix.indices, range(len(counts))) and (counts == 1).all() and (matrix.data == 1).all():
+        return [Slot(factor.codes, ONE.value)]
+    reserve(counts.max(), [Slot(factor.codes, ONE.value)])
+    for k in range(counts.max()):
+        entry = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
+        slots.append(Slot(matrix.indices[entry][factor.codes], (matrix.data[entry] * (k < counts))[factor.codes]))
+    return slots
 
 
 def _names(variables: list[Factor | Covariate], kind: type) -> set[str]:
@@ -270,8 +314,14 @@ def _contrast_matrix(levels: list[str], contrast: Contrast) -> tuple[list[str], 
 
 def stack(terms: list[Term]) -> list[Slot]:
     """The terms side by side."""
-    offsets = np.cumsum([0, *(term.size for term in terms)])
+    offsets = np.cumsum([0, *(term.width for term in terms)])
     return [Slot(s.column + offset, s.value) for term, offset in zip(terms, offsets, strict=False) for s in term.slots]
+
+
+def basis_of(terms: list[Term], others: int = 0) -> sparse.csr_array:
+    """Return the map from the columns that `stack` indexes to the coefficients. So many `others` follow unchanged."""
+    parts = [sparse.eye_array(term.size) if term.basis is None else term.basis for term in terms]
+    return sparse.csr_array(sparse.block_diag([*parts, sparse.eye_array(others)]))
 
 
 def select(slots: list[Slot], trials: Int[np.ndarray, " chosen"]) -> list[Slot]:
@@ -295,13 +345,14 @@ def reserve(count: int, parts: list[Slot]) -> None:
     require_memory(needed, "this formula's design", "Use fewer terms, treatment contrasts or group terms.")
 
 
-def idle_columns(slots: list[Slot], columns: int, present: Present) -> Bool[np.ndarray, " columns"]:
-    """Those that only options that were not offered would use."""
-    used = np.zeros((2, columns), bool)
+def idle_columns(slots: list[Slot], basis: sparse.csr_array, present: Present) -> Bool[np.ndarray, " columns"]:
+    """Mark the coefficients that only options that were not offered would use."""
+    used = np.zeros((2, basis.shape[0]), bool)
     for slot in slots if present is not None and row_shape([*slots, ONE])[0] > 1 else []:
         column, value, offered = np.broadcast_arrays(*slot, np.asarray(present))
         used[offered[value != 0].astype(int), column[value != 0]] = True
-    return used[0] & ~used[1]
+    by_absent, by_offered = used @ abs(basis) > 0
+    return by_absent & ~by_offered
 
 
 def _is_singular(gram: sparse.csr_array) -> bool:
@@ -321,11 +372,12 @@ def refuse_aliased(terms: list[Term], present: Present = None) -> None:
     size, slots = sum(term.size for term in terms), stack(terms)
     if size > MAX_FIXED_COLUMNS:
         raise InputError(f"the formula has {size} fixed effects; the limit is {MAX_FIXED_COLUMNS}. Use group terms.")
-    idle = idle_columns(slots, size, present)
+    basis = basis_of(terms)
+    idle = idle_columns(slots, basis, present)
     if present is not None and row_shape([*slots, ONE])[0] > 1:
         slots = [Slot(slot.column, slot.value * present) for slot in slots]
-    matrix = as_matrix(slots, row_shape(slots), size)
-    gram, end = matrix.T @ matrix + sparse.diags_array(idle.astype(float)), 0
+    matrix = as_matrix(slots, row_shape(slots), basis.shape[0])
+    gram, end = basis.T @ (matrix.T @ matrix) @ basis + sparse.diags_array(idle.astype(float)), 0
     for count, term in enumerate(terms):
         squares = gram.diagonal()[end : (end := end + term.size)]
         if empty := [name for name, square in zip(term.labels, squares, strict=True) if square == 0]:

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from lnr_jax.data.labels import label, option_label
 from lnr_jax.data.options import Data
 from lnr_jax.data.syntax import parse
 from lnr_jax.data.table import Table
+from lnr_jax.data.weights import apply_weights
 from lnr_jax.data.wide import add_key
 from lnr_jax.errors import InputError, blame, nearest
 
@@ -85,9 +87,8 @@ def _value(node: ast.expr, table: Table) -> Any:
         case ast.Call(ast.Name("missing"), [ast.Name(name)], []):
             return table.blank(name)
         case ast.Call(ast.Name("center" | "scale" as function), [argument], []):
-            values, text = evaluate(argument, table), ast.unparse(argument)
-            moments = table.fitted_moments.get(text) or [float(np.nanmean(values)), float(np.nanstd(values, ddof=1))]
-            mean, sd = table.moments[text] = moments
+            values = evaluate(argument, table)
+            mean, sd = table.moments.of(ast.unparse(argument), values)
             return (values - mean) / (sd if function == "scale" else 1)
         case ast.Call(ast.Name(function), [argument], []) if function in _FUNCTIONS:
             return _FUNCTIONS[function](evaluate(argument, table))
@@ -145,7 +146,8 @@ def exclude(table: Table, options: Data) -> None:
             table.others.add(reason)
     for position, condition in enumerate(options.exclude):
         with blame("data", "exclude", position):
-            table.leave_out(holds(parse(condition), table), condition)
+            own = replace(table, moments=table.moments.apart(condition))
+            table.leave_out(holds(parse(condition), own), condition)
     if not len(table):
         raise InputError(f"{table.source} has no rows{' left after data.exclude' if options.exclude else ''}.")
 
@@ -154,6 +156,8 @@ def exclude_and_derive(table: Table, options: Data) -> None:
     exclude(table, options)
     if options.key:
         add_key(table, options)
+    if options.weights and options.weights not in options.derive:
+        apply_weights(table, options)  # first, so that center() counts people
     table.uses.clear()
     for name, expression in options.derive.items():
         with blame("data", "derive", name):
@@ -162,4 +166,6 @@ def exclude_and_derive(table: Table, options: Data) -> None:
             table.frame = table.frame.assign(**{name: evaluate(parse(expression), table, strict=True)})
             table.added.append(name)
             table.inputs[name], table.uses = table.uses, {}
+    if options.weights in options.derive:
+        apply_weights(table, options)
     table.uses |= {str(table.find(column)): "labels" for column in options.only}  # a stored fit applies it again

@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 TRUTH = {"true": "1", "false": "0"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?|(\.0+)?[eE]\+0+)")
+_PLAIN_NUMBER = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 
 
 def label(value: object) -> str:
@@ -21,6 +22,14 @@ def option_label(value: object) -> str:
     """As `label`, and TRUE, True and true agree, since spreadsheets and YAML each rewrite them."""
     text = label(value)
     return text.lower() if text.lower() in TRUTH else text
+
+
+def without_padding(text: str) -> str:
+    """Return a number without the zeros that do not change it, so that 001 is 1 and 0.50 is 0.5."""
+    if not (parts := _PLAIN_NUMBER.fullmatch(text)):
+        return text
+    sign, whole, decimals = parts.groups("")
+    return f"{sign}{whole.lstrip('0') or '0'}.{decimals}".rstrip("0").removesuffix(".")
 
 
 def natural_order(text: str) -> tuple[int, float, list[str | int], str]:

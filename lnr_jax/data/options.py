@@ -1,12 +1,12 @@
 """The `data` section of a config."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from lnr_jax.errors import InputError
-from lnr_jax.options import Options, Text
+from lnr_jax.options import Options, Text, as_plain
 
 SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 
@@ -16,15 +16,16 @@ Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
 # Every family reads the first group, and one of the others.
 COMMON_OPTIONS = (
     "file", "sheet", "header_row", "first_row", "separator", "decimal", "thousands", "encoding", "letter_case",
-    "person", "factors", "only", "exclude", "derive", "simulate",
+    "zero_padding", "person", "factors", "only", "exclude", "derive", "simulate",
 )  # fmt: skip
 TRIAL_OPTIONS = (
     "rt", "time_unit", "response", "accuracy", "stimulus", "key", "item", "wide", "order", "block", "timeout",
-    "deadline", "nogo", "window", "accumulators", "available", "per_option",
+    "deadline", "nogo", "window", "accumulators", "available", "per_option", "resolution", "rounding",
 )  # fmt: skip
 RATING_OPTIONS = (
-    "item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse", "exclude_constant",
+    "item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse", "exclude_constant", "raters",
 )  # fmt: skip
+WEIGHT_OPTIONS = "weights", "weights_are"
 
 
 class Nested(Options):
@@ -53,9 +54,9 @@ class Data(Options):
     """Where the data are, and what their columns mean."""
 
     file: Path | None = None
-    """A CSV, TSV, Excel, Parquet, SPSS or RDS file, or a pattern with `*`. In a config it is relative to the config."""
+    """A CSV, TSV, Excel, Parquet, SPSS or R file, or a pattern with `*`. In a config it is relative to the config."""
     sheet: Text | None = None
-    """The name of the sheet, if a workbook has several."""
+    """The name of the sheet, if a workbook has several; or of the table, if an R workspace has."""
     header_row: PositiveInt | None = None
     """The line of a text file, or row of a sheet, that names the columns. Default: the first that is not blank."""
     first_row: PositiveInt | None = None
@@ -70,12 +71,19 @@ class Data(Options):
     """The file's text encoding."""
     letter_case: Literal["ignore", "matters"] | None = None
     """Whether labels such as `Left` and `left` are one or two. Default: one, but a column with both is refused."""
+    zero_padding: Literal["ignore", "matters"] | None = None
+    """Whether labels such as `001` and `1` are one or two. Default: two, but a column with both is refused."""
     person: Text | None = None
     """The column that names the person. Default: `person`, or else a race's only grouping, or a wide table's rows."""
     rt: Text = "rt"
     """The column of response times."""
     time_unit: Literal["s", "ms", "min"] = "s"
     """The unit of that column. Priors and results are always in seconds."""
+    resolution: float | None = Field(default=None, ge=0)
+    """The step to which times were rounded, in `time_unit`; 0 takes them as exact. Default: any coarse step that they
+    all lie on."""
+    rounding: Literal["nearest", "down", "up"] = "nearest"
+    """How they were rounded to that step."""
     response: Text = "response"
     """The column of chosen options, or of the ratings in a long table."""
     accuracy: Text | None = None
@@ -113,6 +121,8 @@ class Data(Options):
     """The scales of the items that have another, as `{item: scale}`."""
     items: Texts = []
     """The items to fit. In any list of items, `*` matches any text. Default: every column with no other use."""
+    raters: Texts = []
+    """For a table with a row for each item: the columns that are people, such as `rater*`, or `'*'` for all."""
     ignore: Texts = []
     """Columns, or a long table's items, that are not to be fitted."""
     missing: Texts = []
@@ -121,6 +131,10 @@ class Data(Options):
     """Items whose scale is turned round before fitting."""
     exclude_constant: bool = False
     """Leave out the people who gave one answer throughout."""
+    weights: Text | None = None
+    """For threshold models, the column of each person's weight."""
+    weights_are: Literal["frequency", "sampling"] | None = None
+    """Counts of people who answered alike, or a survey's weights. Default: `frequency` if all are whole numbers."""
     factors: Texts = []
     """Columns of numbers that formulas should take as labels."""
     only: dict[Text, Text] = {}
@@ -131,6 +145,20 @@ class Data(Options):
     """New columns as `{name: expression}`, computed in order after the exclusions."""
     simulate: Simulation | None = None
     """True values for `lnr-jax simulate`, and the design to use when there is no file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_raters_as_long(cls, given: Any) -> Any:
+        """The raters' columns are stacked, and a long table names its column of items."""
+        if isinstance(given, dict) and as_plain(given.get("raters")) and not given.get("item"):
+            return given | {"item": "item"}
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_kind_of_no_weights(self) -> Self:
+        if self.weights_are and not self.weights:
+            raise InputError("name their column in data.weights.", ("weights_are",))
+        return self
 
     @model_validator(mode="after")
     def _refuse_one_mark_for_both(self) -> Self:

@@ -1,21 +1,25 @@
 """A wide or a long table of ratings, as checked codes on the declared scales."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.labels import label, option_label, quoted
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
+from lnr_jax.data.weights import sampling_weights
 from lnr_jax.errors import InputError, blame, listing, nearest
 
 MAX_CATEGORIES = 101
 _NO_ANSWER = ("", "na", "n/a", "nan", "#n/a")
 _MISSING, _UNKNOWN = -1, -2
+_CHANCE_PAIRS = 7  # no such pair then occurs one time in a thousand
 CONSTANT = "one answer throughout"
 
 
@@ -36,6 +40,7 @@ class Ratings:
     row_person: Int[np.ndarray, " rows"]  # whose each row of the table is
     constant: Bool[np.ndarray, " people"]  # who gave one answer throughout, before reverse keys
     audit: list[str]
+    weight: Float[np.ndarray, " people"] | None = None  # a survey's, with a mean of 1 among those who answered
 
     @property
     def categories(self) -> Int[np.ndarray, " items"]:
@@ -48,23 +53,29 @@ def matching(patterns: Iterable[str], names: list[str], spared: Container[str | 
     A name that is written out picks only itself. Letter case matters only where it tells names apart, and a `*` passes
     over the `spared` names.
     """
+    exact, by_folded = set(names), defaultdict(list)
+    for name in names:
+        by_folded[name.casefold()].append(name)
     found: list[str] = []
     for pattern in patterns:
-        expression = re.escape(label(pattern)).replace(r"\*", ".*")
-        open_to = [name for name in names if "*" not in pattern or name not in spared]
-        tries = (
-            [name for name in names if name == pattern],
-            *([name for name in open_to if re.fullmatch(expression, name, flag)] for flag in (0, re.I)),
-        )
-        if not any(tries):
+        text = label(pattern)
+        if pattern in exact or text in exact:
+            picked = [pattern if pattern in exact else text]
+        elif "*" in text:
+            expression, open_to = re.escape(text).replace(r"\*", ".*"), [name for name in names if name not in spared]
+            picked = [*filter(re.compile(expression).fullmatch, open_to)]
+            picked = picked or [*filter(re.compile(expression, re.I).fullmatch, open_to)]
+        else:
+            picked = by_folded[text.casefold()]
+        if not picked:
             raise InputError(f"nothing is named {pattern!r}. {nearest(pattern, names)}")
-        found += next(filter(None, tries))
+        found += picked
     return list(dict.fromkeys(found))
 
 
 def other_uses(table: Table, options: Data, covariates: Iterable[str]) -> set[str | None]:
     """The columns of a wide table that are items only if they are named as such."""
-    names = [options.person or "person", *table.added, *options.only, *covariates]
+    names = [options.person or "person", *table.added, *options.only, *covariates, *filter(None, [options.weights])]
     return set() if options.item else set(map(table.find, names))
 
 
@@ -101,9 +112,11 @@ def _read_scale(given: list[str], missing: list[str]) -> list[str]:
 
 def read_scales(items: list[str], names: list[str], options: Data) -> list[list[str]]:
     own: dict[str, list[str]] = {}
+    known = set(names)
     for pattern, given in options.item_scales.items():
         with blame("data", "item_scales", pattern):
-            own |= dict.fromkeys(matching([pattern], names), _read_scale(given, options.missing))
+            picked = [pattern] if pattern in known else matching([pattern], names)
+            own |= dict.fromkeys(picked, _read_scale(given, options.missing))
     with blame("data", "scale"):
         usual = _read_scale(options.scale, options.missing) if set(items) - set(own) else []
     scales = [own.get(item, usual) for item in items]
@@ -124,19 +137,22 @@ def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.
     codes = np.array([meaning.get(text, _UNKNOWN) for text in texts], np.int8)[codes]
     remedy = "List it in data.missing if it stands for no answer, or correct data.scale."
     if rows is None:
-        remedy += " If the column is not an item, name it in data.person or data.ignore."
+        remedy += (
+            " If the column counts the people who gave each row's answers, name it in data.weights. If it is "
+            "anything else but an item, name it in data.person or data.ignore."
+        )
     unknown = (codes == _UNKNOWN) & (True if rows is None else rows)
     if unknown[:1].any():
-        remedy += " If the row only describes the columns, set data.first_row."
+        remedy += " If the row only describes the columns, set data.first_row to the line where the data begin."
     table.refuse(column, unknown, f"is not on the scale {scale[0]} to {scale[-1]}", remedy)
     if named:  # the stored table has no value labels to tell a missing answer by
         table.unread[table.find(column) or ""] = (codes == _MISSING) | table.unread.get(table.find(column) or "", False)
     return codes if rows is None else codes[rows]
 
 
-def _chosen(names: list[str], taken: set[str | None], wanted: list[str], options: Data) -> list[str]:
+def _chosen(names: list[str], taken: set[str | None], wanted: set[str], options: Data) -> list[str]:
     with blame("data", "ignore"):
-        ignored = matching(options.ignore, names)
+        ignored = set(matching(options.ignore, names))
     with blame("data", "items"):
         picked = [name for name in names if (name in wanted if wanted else name not in taken)]
         picked = matching(options.items, names, taken) if options.items else picked
@@ -179,9 +195,23 @@ def _people(table: Table, options: Data) -> tuple[str | None, Int[np.ndarray, " 
     return name, codes, labels
 
 
+def _look_like_patterns(ratings: Ratings) -> bool:
+    """Whether all rows differ, although many pairs of people would answer alike even at random."""
+    rows, log_patterns = len(ratings.people), np.log(ratings.categories).sum()
+    if len(ratings.code) < rows * len(ratings.items) or log_patterns > math.log(rows**2 / 2 / _CHANCE_PAIRS):
+        return False
+    digits = ratings.code * np.cumprod([1, *ratings.categories])[ratings.item]
+    return len(np.unique(np.bincount(ratings.person, digits))) == rows
+
+
 def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covariates: Iterable[str] = ()) -> Ratings:
     """`wanted` are the items unless `data.items` names some, and `covariates` are columns that are not items."""
     ratings = _read(table, options, wanted, covariates)
+    if not (options.weights or options.item) and _look_like_patterns(ratings):
+        table.doubts.append(
+            "No two rows have the same answers, as in a table of patterns. If a column counts the people behind each "
+            "row, the estimates are wrong until data.weights names it."
+        )
     if not (options.exclude_constant and ratings.constant.any()):
         return ratings
     if ratings.constant.all():
@@ -196,12 +226,14 @@ def by_source_row(table: Table, ratings: Ratings, by_person: pd.DataFrame) -> pd
     by_person = by_person.assign(constant=ratings.constant.astype(int))
     if ratings.long:
         return by_person.set_axis(pd.Index(ratings.people, name="person"))
-    people = [pd.Series(ratings.people, table.frame.index)]
-    for rows in (rows for reason, rows in table.dropped.items() if reason not in table.others):
+    first = ~table.frame.index.duplicated()  # of the people that a row's frequency counts
+    by_person, people = by_person[first], [pd.Series(ratings.people, table.frame.index)[first]]
+    for dropped in (rows for reason, rows in table.dropped.items() if reason not in table.others):
+        rows = dropped[~dropped.index.duplicated()]
         named = rows.get(ratings.person_column)
         people.append(rows.index.to_series() if named is None else named.astype(object).fillna("").map(label))
     labels = pd.concat(people).sort_index()
-    found = by_person.set_axis(table.frame.index).reindex(labels.index)
+    found = by_person.set_axis(table.frame.index[first]).reindex(labels.index)
     found["constant"] = found["constant"].fillna(0).astype(int)
     found.loc[table.dropped.get(CONSTANT, found[:0]).index, "constant"] = 1
     return found.set_axis(pd.Index(labels.astype(str), name="person"))
@@ -211,7 +243,7 @@ def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterab
     names = item_names(table, options)
     person_column, row_person, people = _people(table, options)
     taken = other_uses(table, options, covariates)
-    items = _chosen(names, taken, list(wanted), options)
+    items = _chosen(names, taken, set(wanted), options)
     scales = read_scales(items, names, options)
     if options.item:
         codes, labels = table.labels(options.item)
@@ -234,13 +266,23 @@ def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterab
         row_person[row], item, code, row, bool(options.item), people, items, scales, reverse, person_column, row_person,
         _constant(row_person[row], code, len(people), len(items)), [],
     )  # fmt: skip
-    left_out = [name for name in names if name not in taken and name not in items]
+    in_use = {*taken, *items}
+    left_out = [name for name in names if name not in in_use]
     return replace(
         ratings,
         code=np.where(reverse[item], (ratings.categories - 1).astype(np.int8)[item] - code, code),
         scales=[scale[::-1] if turned else scale for scale, turned in zip(scales, reverse, strict=True)],
         audit=_audit(ratings, cells - len(code), left_out),
+        weight=_weights_by_person(table, options, ratings),
     )
+
+
+def _weights_by_person(table: Table, options: Data, ratings: Ratings) -> Float[np.ndarray, " people"] | None:
+    if (by_row := sampling_weights(table, options)) is None:
+        return None
+    weight = np.empty(len(ratings.people))
+    weight[ratings.row_person] = by_row
+    return weight / weight[np.unique(ratings.person)].mean()
 
 
 def _constant(person: np.ndarray, code: np.ndarray, people: int, items: int) -> Bool[np.ndarray, " people"]:

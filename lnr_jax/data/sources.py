@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,26 @@ import pandas as pd
 from lnr_jax.data.formats import from_frame, hash_file, read_file
 from lnr_jax.data.labels import natural_order
 from lnr_jax.data.numbers import Marks, as_plain_numbers
-from lnr_jax.data.options import Data
+from lnr_jax.data.options import SECONDS, Data
 from lnr_jax.data.table import Table, hash_frame
-from lnr_jax.data.wide import stack_trials
+from lnr_jax.data.wide import stack_raters, stack_trials
 from lnr_jax.errors import InputError, blame
+from lnr_jax.files import is_pattern, only_stars
 
-Source: TypeAlias = pd.DataFrame | Path | str
+
+@runtime_checkable
+class ArrowTable(Protocol):
+    """A polars frame, or any other table that can hand itself to Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Source: TypeAlias = pd.DataFrame | ArrowTable | Path | str
 
 BLANK = "blank row"  # a reason for leaving one out
 FILE = "file"  # the column that says which of a pattern's files a row is from
 PERSON_HEADERS = ("id", "subject", "subjects", "subj", "participant", "pp")
+_LIST_OF_ONE = r"\[(?:u?'([^']*)'|([-+.\deE]*\d))\]"
 
 
 def _leave_out_blank_rows(table: Table) -> None:
@@ -35,25 +45,32 @@ def _leave_out_blank_rows(table: Table) -> None:
         table.leave_out(blank, BLANK)
 
 
-def _is_pattern(path: Path) -> bool:
-    return "*" in str(path) and not path.exists()
-
-
 def matching_files(path: Path) -> list[Path]:
-    """Only `*` is special, so that brackets in a folder's name stay as they are."""
-    if not _is_pattern(path):
+    if not is_pattern(path):
         return [path]
-    return [*map(Path, sorted(glob.glob(glob.escape(str(path)).replace("[*]", "*")), key=natural_order))]  # noqa: PTH207
+    return [*map(Path, sorted(glob.glob(only_stars(path)), key=natural_order))]  # noqa: PTH207
+
+
+def _as_pandas(source: object) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    if not isinstance(source, ArrowTable) or isinstance(source, pd.Series):
+        raise InputError(f"the data must be a pandas or polars DataFrame, or a path, not a {type(source).__name__}.")
+    import pyarrow
+
+    frame = pyarrow.table(source).to_pandas(integer_object_nulls=True)
+    # The order of such categories is only that in which they were met, and must not choose a reference level.
+    unordered = [name for name, kind in frame.dtypes.items() if kind == "category" and not kind.ordered]
+    return frame.astype(dict.fromkeys(unordered, str))
 
 
 def hash_source(source: Source | Table) -> str:
     """Of all that reading it could depend on, without reading it as a table. A pattern's files name people."""
-    if isinstance(source, pd.DataFrame):
-        kinds = [getattr(kind, "categories", pd.Index([str(kind)])).tolist() for kind in source.dtypes]
-        return f"{hash_frame(source.reset_index(allow_duplicates=True))} {list(source)} {source.index.names} {kinds}"
     if not isinstance(source, str | os.PathLike):
-        return ""  # which open_table refuses
-    if not _is_pattern(path := Path(source).expanduser()):
+        frame = _as_pandas(source)
+        kinds = [getattr(kind, "categories", pd.Index([str(kind)])).tolist() for kind in frame.dtypes]
+        return f"{hash_frame(frame.reset_index(allow_duplicates=True))} {list(frame)} {frame.index.names} {kinds}"
+    if not is_pattern(path := Path(source).expanduser()):
         return hash_file(path)
     fixed = next(i for i, part in enumerate(path.parts) if "*" in part)
     return str([(file.parts[fixed:], hash_file(file)) for file in matching_files(path)])
@@ -63,6 +80,8 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
     if not (names := matching_files(pattern)):
         raise InputError(f"no file matches {pattern}.")
     parts = [read_file(name, options) for name in names]
+    for part in parts:  # each by itself, since a setting of the software can change between people
+        _unwrap_lists(part)
     spelling: dict[str, str] = {}
     frames, mixed = [], len({part.marks for part in parts}) > 1
     for part in parts:
@@ -79,31 +98,54 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
     ]
     table.marks, table.value_labels = Marks() if mixed else parts[0].marks, parts[0].value_labels
     table.remarks = [remark for part in parts for remark in part.remarks]
+    table.doubts = [doubt for part in parts for doubt in part.doubts]
+    table.unreadable = {spelling.get(name.casefold(), name): x for part in parts for name, x in part.unreadable.items()}
     table.remarks += [f"{part.source} has no rows" for part in parts if not len(part)]
     if other := next((part for part in parts if part.value_labels != table.value_labels), None):
         raise InputError(f"{other.source} labels its codes differently from {parts[0].source}. Make them agree.")
     root, ending = Path(os.path.commonpath([name.parent for name in names])), "".join(pattern.suffixes[-2:])
     labels = [name.relative_to(root).as_posix().removesuffix(ending.rpartition("*")[2]) for name in names]
-    is_person = options.person is None and not any(map(table.find, ("person", *PERSON_HEADERS)))
+    is_person = options.person is None and not options.raters and not any(map(table.find, ("person", *PERSON_HEADERS)))
     if not table.find(name := "person" if is_person else FILE):
         table.frame[name], table.added = np.repeat(labels, [len(part) for part in parts]), [name]
         table.remarks += ["Each file is one person, named after it"] * is_person
     return table
 
 
+def _durations_as_numbers(table: Table, options: Data) -> None:
+    """A duration knows its own unit, and is put into that of the times and deadlines."""
+    for position, kind in enumerate(table.frame.dtypes):
+        if kind.kind == "m":
+            seconds = table.frame.iloc[:, position].dt.total_seconds()
+            table.frame.isetitem(position, seconds / SECONDS[options.time_unit])
+            table.remarks.append(f"Column {table.frame.columns[position]}: durations, read in {options.time_unit}")
+
+
+def _unwrap_lists(table: Table) -> None:
+    """PsychoPy writes a key and its time as lists, such as ['left'] and [0.56], and None for no response."""
+    for position, (name, column) in enumerate(table.frame.items()):
+        if isinstance(column.dtype, pd.StringDtype) and column.str.startswith("[").any():
+            single = column.str.fullmatch(_LIST_OF_ONE).fillna(False)
+            if single.any() and column.dropna().str.fullmatch(r"\[.*\]|None|").all():
+                inner = column.str.replace(_LIST_OF_ONE, r"\1\2", regex=True)
+                table.frame.isetitem(position, inner.where(single, column).replace("[]", ""))
+                table.remarks.append(f"Column {name}: lists of one value are read as that value")
+
+
 def open_table(source: Source | Table, options: Data) -> Table:
     if isinstance(source, Table):
         return source
-    if isinstance(source, pd.DataFrame):
-        table = from_frame(source, options)
-    elif isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         with blame(*(("data", "file") if source == options.file else ())):
-            table = (_read_pattern if _is_pattern(path) else read_file)(path, options)
+            table = (_read_pattern if is_pattern(path) else read_file)(path, options)
     else:
-        raise InputError(f"the data must be a pandas DataFrame or a path, not a {type(source).__name__}.")
+        table = from_frame(_as_pandas(source), options)
     table.marks = table.marks._replace(decimal=options.decimal, thousands=options.thousands)
-    table.letter_case = options.letter_case
+    table.letter_case, table.zero_padding = options.letter_case, options.zero_padding
     _leave_out_blank_rows(table)
+    _durations_as_numbers(table, options)
+    _unwrap_lists(table)
     stack_trials(table, options)
+    stack_raters(table, options)
     return table

@@ -12,7 +12,7 @@ import xarray as xr
 from jaxtyping import Int
 
 from lnr_jax.data.labels import label
-from lnr_jax.data.table import Origin, Settled, Table
+from lnr_jax.data.table import Moments, Origin, Settled, Table
 from lnr_jax.errors import InputError
 
 _SOURCE = "the fit's data"
@@ -44,7 +44,7 @@ def store_table(table: Table) -> xr.Dataset:
     uses = dict(table.uses)
     for name, inputs in reversed(table.inputs.items()):  # so that a prediction can set what a column derives from
         uses = inputs | uses if name in uses else uses
-    table = replace(table, letter_case=table.letter_case or "matters", remarks=[], uses={})
+    table = table.as_spelled()
     columns, numbers, codes = dict[str, dict[str, Any]](), list[np.ndarray](), list[np.ndarray]()
     for header in dict.fromkeys(filter(None, table.frame.columns)):
         columns[header] = {}
@@ -58,11 +58,11 @@ def store_table(table: Table) -> xr.Dataset:
     arrays = {
         name: ((f"{name}_column", "row"), np.array(x)) for name, x in (("numbers", numbers), ("codes", codes)) if x
     }
-    about = json.dumps({"columns": columns, "added": table.added, "moments": table.moments})
+    about = json.dumps({"columns": columns, "added": table.added, "moments": table.moments.record()})
     return xr.Dataset(arrays, {"row": table.frame.index.to_numpy(np.int32)}, {"about": about})
 
 
-def restore_table(stored: xr.Dataset, letter_case: str | None) -> Table:
+def restore_table(stored: xr.Dataset, letter_case: str | None, zero_padding: str | None = None) -> Table:
     about, columns, settled = json.loads(stored.attrs["about"]), {}, {}
     for header, column in about["columns"].items():
         if "labels" in column:
@@ -76,5 +76,6 @@ def restore_table(stored: xr.Dataset, letter_case: str | None) -> Table:
             columns[header] = pd.Categorical.from_codes(np.zeros(len(stored.row), np.int8), [""])
     return Table(
         pd.DataFrame(columns, stored.row.values), _SOURCE, "", [Origin(_SOURCE)],
-        letter_case=letter_case, added=about["added"], settled=settled, fitted_moments=about["moments"],
+        letter_case=letter_case, zero_padding="ignore" if zero_padding == "ignore" else "matters",
+        added=about["added"], settled=settled, moments=Moments(about["moments"]),
     )  # fmt: skip

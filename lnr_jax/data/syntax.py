@@ -5,9 +5,9 @@ import re
 
 from lnr_jax.errors import InputError
 
-MAX_LENGTH = 1000
+MAX_LENGTH, MAX_DEPTH = 1000, 230
 
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]+`|\d[\d.]*(?:[eE][-+]?\d+)?|[^\W\d][\w.]*|\|\||[:^]""")
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]+`|\d(?:_?\d|\.)*(?:[eE][-+]?\d+)?|[^\W\d][\w.]*|\|\||[:^]""")
 _KEYWORDS = {"and", "or", "not", "in", "True", "False"}
 # These stand-ins have the precedence that R gives the originals.
 _OPERATORS = {":": "**", "||": "&"}
@@ -35,10 +35,19 @@ def parse(text: str, *, formula: bool = False) -> ast.expr:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):
                 node.id = names[int(node.id[1:])]
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = " Write only what follows the ~." if "~" in text else ""
         raise InputError(f"cannot read {text!r}: check its brackets and operators.{hint}") from None
+    if _depth(tree) > MAX_DEPTH:
+        raise InputError(f"this chains more than the limit of {MAX_DEPTH} operations. Put groups of them in brackets.")
     return tree
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level:
+        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+    return depth
 
 
 def names_in(tree: ast.expr) -> set[str]:

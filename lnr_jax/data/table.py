@@ -4,8 +4,9 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.labels import Factor, label, natural_order, quoted
+from lnr_jax.data.labels import Factor, label, natural_order, quoted, without_padding
 from lnr_jax.data.numbers import Marks, as_plain_numbers, look_like_numbers, read_numbers
 from lnr_jax.errors import InputError, listing, nearest
 
@@ -21,6 +22,7 @@ Rows = Bool[np.ndarray, " rows"]
 Texts = tuple[Int[np.ndarray, " rows"], np.ndarray]  # codes, and distinct labels in order of appearance
 
 _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)$")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _SAMPLE = 5000  # distinct values that decide whether a column holds numbers
 
 
@@ -30,7 +32,8 @@ class Origin(NamedTuple):
     source: str
     first: int = 1
     word: str = "row"
-    number: int = 1  # that the source itself gives the first of them
+    numbers: Int[np.ndarray, " rows"] | None = None  # that the source itself gives them, if not 1, 2, 3
+    header: int = 0  # how many rows stand above it
     lacks: frozenset[str] = frozenset()  # the columns that only other files have
 
 
@@ -57,6 +60,29 @@ def hash_frame(frame: pd.DataFrame) -> str:
     return hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()
 
 
+class Moments:
+    """The mean and sd behind each center() and scale(). Once taken they never change, whatever rows come later."""
+
+    def __init__(self, known: Mapping[str, Sequence[float]] | None = None) -> None:
+        self._known = {text: (mean, sd) for text, (mean, sd) in (known or {}).items()}
+        self._prefix = ""
+
+    def of(self, text: str, values: Float[np.ndarray, " rows"]) -> tuple[float, float]:
+        key = self._prefix + text
+        if key not in self._known:
+            self._known[key] = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
+        return self._known[key]
+
+    def apart(self, name: str) -> Self:
+        """Return a view that keeps its own, as an exclusion must, since it sees rows that the model does not."""
+        view = copy(self)
+        view._prefix = f"{name}: "
+        return view
+
+    def record(self) -> dict[str, list[float]]:
+        return {text: list(both) for text, both in self._known.items()}
+
+
 @dataclass
 class Table:
     frame: pd.DataFrame  # indexed by row, from 1 and not counting headers
@@ -65,6 +91,8 @@ class Table:
     origins: list[Origin] = field(default_factory=list)
     marks: Marks = field(default_factory=Marks)
     letter_case: str | None = None
+    zero_padding: str | None = None
+    unreadable: dict[str, str] = field(default_factory=dict)  # by column, why it cannot be used
     value_labels: dict[str, dict[float, str]] = field(default_factory=dict)  # by column, for one that holds codes
     added: list[str] = field(default_factory=list)  # columns that the source did not have
     uses: dict[str, str] = field(default_factory=dict)  # by column: read as numbers, labels or codes
@@ -74,11 +102,11 @@ class Table:
     settled: dict[str, Settled] = field(default_factory=dict)  # in a stored table
     parent: "Table | None" = None  # a fit's table, whose levels these new rows take
     remarks: list[str] = field(default_factory=list)  # on how it was read
+    doubts: list[str] = field(default_factory=list)  # the same, where it may not be what was meant
     dropped: dict[str, pd.DataFrame] = field(default_factory=dict)  # the rows that were left out, by reason
     others: set[str] = field(default_factory=set)  # the reasons that mark rows as belonging to another fit
     elsewhere: dict[str, int] = field(default_factory=dict)  # by reason, how many rows of other fits are not held
-    moments: dict[str, list[float]] = field(default_factory=dict)  # the mean and sd behind each center() and scale()
-    fitted_moments: dict[str, list[float]] = field(default_factory=dict)  # an earlier fit's, which new rows must use
+    moments: Moments = field(default_factory=Moments)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -93,6 +121,11 @@ class Table:
         self.dropped[reason] = pd.concat([self.dropped.get(reason), self.frame[rows]])
         self.frame = self.frame[~rows] if rows.any() else self.frame
 
+    def as_spelled(self) -> Self:
+        """Return a view that leaves no trace, and keeps apart any spellings that no option says to merge."""
+        letter_case, zero_padding = self.letter_case or "matters", self.zero_padding or "matters"
+        return replace(self, remarks=[], uses={}, letter_case=letter_case, zero_padding=zero_padding)
+
     def excluded(self, reason: str) -> Self:
         return replace(self, frame=self.dropped[reason])
 
@@ -104,7 +137,12 @@ class Table:
 
     def audit(self) -> list[str]:
         lines = [f"Left out {count:,} row{'s' * (count != 1)}: {reason}" for reason, count in self.left_out.items()]
+        lines += [f"Warning: {doubt}" for doubt in self.doubts]
         return [f"Using {len(self):,} rows of {self.source}", *dict.fromkeys(self.remarks), *lines]
+
+    def remark_missing_codes(self, columns: Collection[str]) -> None:
+        if columns:
+            self.remarks.append(f"The file's own missing codes are blanks in {listing(columns)}")
 
     def find(self, name: str) -> str | None:
         """The header that `name` refers to; letter case matters only where it tells two columns apart."""
@@ -123,6 +161,7 @@ class Table:
         self.origins = [x._replace(lacks=frozenset(new.get(name, name) for name in x.lacks)) for x in self.origins]
         self.added = [new.get(name, name) for name in self.added]
         self.value_labels = {new.get(name, name): x for name, x in self.value_labels.items()}
+        self.unreadable = {new.get(name, name): x for name, x in self.unreadable.items()}
         self.inputs = {new.get(k, k): {new.get(x, x): use for x, use in own.items()} for k, own in self.inputs.items()}
         self.counted = {new.get(name, name) for name in self.counted}
         self.uses = {new.get(name, name): x for name, x in self.uses.items()}
@@ -137,6 +176,8 @@ class Table:
                 f"column {header!r} is in only some of the files, and not in {listing(lacking, 3)}. Add it there, or "
                 "narrow the pattern."
             )
+        if header in self.unreadable:
+            raise InputError(f"column {header!r} of {self.source} {self.unreadable[header]}")
         return self.frame[header]
 
     def advice_on_header(self) -> str:
@@ -150,7 +191,8 @@ class Table:
         row = self.frame.index[rows.argmax()]
         origin = self.origins[bisect_right(self.origins, row, key=lambda origin: origin.first) - 1]
         more = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
-        return f"{origin.source}, {origin.word} {row - origin.first + origin.number}{more}"
+        number = row - origin.first + 1 if origin.numbers is None else origin.numbers[row - origin.first]
+        return f"{origin.source}, {origin.word} {number}{more}"
 
     def refuse(self, name: str, rows: Rows, problem: str, remedy: str) -> None:
         """Raise if any row is marked, naming the first."""
@@ -160,7 +202,10 @@ class Table:
 
     def fold(self, text: str) -> str:
         """The form in which two labels are compared."""
-        text = _DECIMAL_COMMA.sub(r"\1.\2", text)
+        if self.marks.decimal != ".":
+            text = _DECIMAL_COMMA.sub(r"\1.\2", text)
+        if self.zero_padding == "ignore":
+            text = without_padding(text)
         return text if self.letter_case == "matters" else text.casefold()
 
     def _distinct(self, name: str) -> tuple[Int[np.ndarray, " rows"], pd.Index]:
@@ -184,21 +229,41 @@ class Table:
         cells = values.tolist()
         marks = {",", self.marks.thousands or ","} if any(self.marks) else set()
         if any(mark in cell for mark in marks for cell in cells if isinstance(cell, str)):
+            self._refuse_both_marks(name, codes, cells)
             cells = as_plain_numbers(values, self.marks).tolist()
         texts = np.array([tidy(names.get(cell, cell)) for cell in cells], object)
         merged, labels = pd.factorize(np.where(values.isna(), "", texts))
-        same, folded = pd.factorize(np.array([self.fold(text) for text in labels], object))
-        if len(folded) == len(labels):
-            return merged[codes], labels
         codes = merged[codes]
+        if _UNSTORABLE.search("".join(labels)):
+            odd = np.array([bool(_UNSTORABLE.search(text)) for text in labels])
+            self.refuse(name, odd[codes], "holds a character that no result can store", "Remove it from the label.")
+        return self._merge_spellings(name, codes, labels)
+
+    def _refuse_both_marks(self, name: str, codes: Int[np.ndarray, " rows"], cells: list[object]) -> None:
+        if self.marks.decimal is None:
+            with_point = {cell for cell in cells if "." in str(cell)}
+            twins = np.array(["," in str(x) and _DECIMAL_COMMA.sub(r"\1.\2", str(x)) in with_point for x in cells])
+            remedy = "Write both alike if they are the same, or else set data.decimal to '.'."
+            self.refuse(name, twins[codes], "also occurs with a point for its comma", remedy)
+
+    def _merge_spellings(self, name: str, codes: Int[np.ndarray, " rows"], labels: np.ndarray) -> Texts:
+        """Give each label its most usual spelling, if the options say which spellings are the same."""
+        loosest = self if self.zero_padding else replace(self, zero_padding="ignore")
+        same, folded = pd.factorize(np.array([loosest.fold(text) for text in labels], object))
+        if len(folded) == len(labels):
+            return codes, labels
         by_use = np.lexsort([labels.astype(str), np.bincount(codes)])
         usual = np.empty(len(folded), object)
         usual[same[by_use]] = labels[by_use]
-        if self.letter_case is None:
-            odd = (labels != usual[same])[codes]
-            problem = f"differs from {usual[same[codes[odd.argmax()]]]!r} only in letter case"
-            self.refuse(name, odd, problem, "Set data.letter_case to ignore if they are the same, or else to matters.")
-        self.remarks.append(f"Column {name}: labels that differ only in letter case are taken as one")
+        in_case = np.array([a != b and a.casefold() == b.casefold() for a, b in zip(labels, usual[same], strict=True)])
+        in_zeros = (labels != usual[same]) & ~in_case
+        for option, odd, what in (("letter_case", in_case, "letter case"), ("zero_padding", in_zeros, "padding")):
+            if odd.any() and getattr(self, option) is None:
+                problem = f"differs from {usual[same[codes[odd[codes].argmax()]]]!r} only in {what}"
+                remedy = f"Set data.{option} to ignore if they are the same, or else to matters."
+                self.refuse(name, odd[codes], problem, remedy)
+            if odd.any():
+                self.remarks.append(f"Column {name}: labels that differ only in {what} are taken as one")
         return same[codes], usual
 
     def blank(self, name: str) -> Rows:

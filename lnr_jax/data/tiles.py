@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
+from scipy import sparse
 
 from lnr_jax.data.design import Slot
 from lnr_jax.devices import on_cpu
@@ -82,11 +83,33 @@ class Gathered(NamedTuple):
         ]
 
 
+class Basis(NamedTuple):
+    """A sparse map from coefficients to the columns that slots index."""
+
+    zeros: Float[Values, " columns"]
+    column: Int[Values, " entries"]
+    coefficient: Int[Values, " entries"]
+    code: Float[Values, " entries"]
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> Self | None:
+        """Return None for the identity."""
+        if matrix.nnz == matrix.shape[0] == matrix.shape[1]:
+            return None
+        entries = matrix.tocoo()
+        return cls(np.zeros(matrix.shape[0]), entries.row, entries.col, entries.data)
+
+    def __call__(self, coefficients: Float[Array, " coefficients"]) -> Float[Array, " columns"]:
+        terms = self.code * coefficients[self.coefficient]
+        return jnp.asarray(self.zeros, terms.dtype).at[self.column].add(terms)
+
+
 class PackedDesign(NamedTuple):
     column: Int[Values, "slots options #tiles"]
     value: Float[Values, "slots options #tiles"]
     slope_columns: list[Int[Values, "options *width tiles"]]  # with a width for crossed effects
     covariates: list[ByOption]
+    basis: Basis | None = None
 
     def dithered(self, tiles: int) -> "PackedDesign":
         """With values off by a few parts in 100,000, so that tiles round differently and their errors cancel."""
@@ -95,6 +118,7 @@ class PackedDesign(NamedTuple):
 
     def gather(self, coefficients: Float[Array, " columns"]) -> Gathered:
         dtype = self.value.dtype
+        coefficients = coefficients if self.basis is None else self.basis(coefficients)
 
         def take(column: Values) -> Array:
             return coefficients.at[column].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(dtype)
@@ -213,7 +237,7 @@ class Tiles:
         """Back in the order of the rows."""
         return np.broadcast_to(values, self.trial.shape).ravel()[self.slot]
 
-    def pack(self, slots: list[Slot], dtype: type) -> PackedDesign:
+    def pack(self, slots: list[Slot], basis: sparse.csr_array, dtype: type) -> PackedDesign:
         def spread(array: np.ndarray, trials: np.ndarray) -> np.ndarray:
             array = np.atleast_2d(array)
             return array[:, trials] if array.shape[1] > 1 else array.reshape(-1, *[1] * trials.ndim)
@@ -235,4 +259,5 @@ class Tiles:
         values: np.ndarray = np.empty(columns.shape, dtype)
         for i, slot in enumerate(constant):
             columns[i], values[i] = slot
-        return PackedDesign(columns, values, [slot.column for slot in varying], [list(slot.value) for slot in varying])
+        slope_columns, covariates = [slot.column for slot in varying], [list(slot.value) for slot in varying]
+        return PackedDesign(columns, values, slope_columns, covariates, Basis.of(basis))

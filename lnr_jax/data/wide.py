@@ -1,4 +1,4 @@
-"""A race's table with a row for each person, as one with a row for each trial; and a key of correct options."""
+"""Tables with many trials or ratings in a row, as tables with one in each; and a key of correct options."""
 
 import re
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from lnr_jax.data.labels import label
 from lnr_jax.data.options import Data
+from lnr_jax.data.ratings import matching
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, listing
 
@@ -23,6 +24,11 @@ def _columns_by_item(table: Table, pattern: str, spelling: dict[str, str]) -> di
     if not found:
         raise InputError(f"no column of {table.source} matches. They are: {listing(table.frame, 30)}.")
     return found
+
+
+def _shared_labels(table: Table, columns: list[str]) -> dict[float, str]:
+    first, *others = (table.value_labels.get(column, {}) for column in columns)
+    return first if all(own == first for own in others) else {}
 
 
 def _stack(table: Table, options: Data, item: str) -> None:
@@ -46,8 +52,7 @@ def _stack(table: Table, options: Data, item: str) -> None:
             raise InputError(f"{table.source} already has a column {name!r}. Rename it.", ("data", "wide"))
     stacked = {name: pd.concat([table.column(found[key]) for key in items]).array for name, found in columns.items()}
     for name, found in columns.items():
-        labels = [table.value_labels.get(found[key], {}) for key in items]
-        table.value_labels[name] = labels[0] if all(own == labels[0] for own in labels) else {}
+        table.value_labels[name] = _shared_labels(table, [found[key] for key in items])
     rest = table.frame.drop(columns=list(taken))
     if options.person is None and not table.find("person"):
         rest["person"] = rest.index
@@ -59,6 +64,29 @@ def stack_trials(table: Table, options: Data) -> None:
     """A table that has all the columns of `data.wide` is long already, as a simulated one is."""
     if options.wide and not all(map(table.find, [*options.wide, options.item or "item"])):
         _stack(table, options, options.item or "item")
+
+
+def stack_raters(table: Table, options: Data) -> None:
+    """Turn a table with a row for each item and a column for each rater into a long one, unless it is long already."""
+    person, item = options.person or "person", options.item or "item"
+    if not options.raters or (table.find(person) and table.find(options.response)):
+        return
+    if not table.find(item):
+        if item != "item":
+            table.column(item)
+        has_row_names = table.frame.columns[0] == ""  # as R and pandas write them
+        table.frame = table.frame.assign(item=table.frame.iloc[:, 0] if has_row_names else table.frame.index)
+    with blame("data", "raters"):
+        spared = {table.find(name) for name in (item, *table.added, *options.only)}
+        raters = matching(options.raters, [header for header in table.frame.columns if header], spared)
+        answers = pd.concat([table.column(rater) for rater in raters]).array
+        rest = table.frame.drop(columns=raters)
+        if clash := {person, options.response} & set(rest.columns):
+            raise InputError(f"{table.source} already has a column {min(clash)!r}. Rename it.")
+    table.value_labels[options.response] = _shared_labels(table, raters)
+    stacked = {person: np.repeat(raters, len(rest)), options.response: answers}
+    table.frame = rest.iloc[np.tile(np.arange(len(rest)), len(raters))].assign(**stacked)
+    table.remarks.append(f"Each of {len(rest):,} rows is an item, and each of {len(raters):,} columns a person")
 
 
 def add_key(table: Table, options: Data) -> None:

@@ -47,10 +47,13 @@ class Marginal:
     """Parameters with the axes (chain, draw) to the variables that users see, on the same condition."""
     variance: str | None = None
     """If the last coordinate is the variance that scales the last latent, and so may be zero: its name."""
+    squares: Float[np.ndarray, " people"] | None = None
+    """If `counts` are sums of sampling weights with a mean of 1: the sums of their squares."""
 
     def form(self) -> Hashable:
         """Equal for data sets that can climb as one batch."""
-        return self.conditional, self.groups.tobytes(), *(x.shape[:-1] for x in jax.tree.leaves(self.people))
+        shapes = (x.shape[:-1] for x in jax.tree.leaves(self.people))
+        return self.conditional, self.groups.tobytes(), self.squares is None, *shapes
 
 
 class Setting(NamedTuple):
@@ -107,6 +110,13 @@ class Ascent:
         value, gradient, squared = self.integrator.totals(self.parameters(positions), *setting[:2], outer=outer)
         jacobian = self._jacobian(positions, setting)
         return Totals(value, times(jacobian, gradient), jacobian @ squared @ jacobian.mT if outer else squared)
+
+    def gradient_variance(self, positions: Positions, setting: Setting) -> Matrices:
+        """Return the variance of the weighted gradient over samples of people, under sampling weights."""
+        squares = [model.squares for model in self.models if model.squares is not None]
+        outer = self.integrator.totals(self.parameters(positions), *setting[:2], outer=True, counts=squares).outer
+        jacobian = self._jacobian(positions, setting)
+        return jacobian @ outer @ jacobian.mT * (self.people / (self.people - 1))[:, None, None]
 
     def survey(self, positions: Positions, setting: Setting) -> tuple[Totals, Matrices]:
         """Adapt the rule. Returns the totals, and rows that are about a standard error long and uncorrelated."""

@@ -97,7 +97,9 @@ def run_together(fits: Sequence[Callable[[], Any]]) -> list[Any]:
 
     with one_blas_thread(), ThreadPoolExecutor(len(fits)) as pool:
         try:
-            wait(running := [pool.submit(member, fit) for fit in fits])
+            running = [pool.submit(member, fit) for fit in fits]
+            while wait(running, timeout=0.5).not_done:  # on Windows, Ctrl-C does not end a wait
+                pass
         finally:
             cohort.stop()
     return [future.result() for future in running]

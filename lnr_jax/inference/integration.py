@@ -73,7 +73,7 @@ class Integrator:
         self._calls = [np.arange(first, first + length) % total for first in range(0, total, length)]
         self._total = total
 
-        self.counts = np.stack([self._padded(count.astype(float), "constant") for count in counts])
+        self.counts = self._stacked(counts)
         self._counts = self._chunked(self.counts)
         stacked = jax.tree.map(lambda *sets: self._chunked(np.stack([self._padded(x, "edge") for x in sets])), *people)
         put = partial(mesh.split, axis=0) if mesh else jax.device_put
@@ -98,6 +98,9 @@ class Integrator:
 
     def _padded(self, array: np.ndarray, mode: Any) -> np.ndarray:
         return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, self._per_set * self._width - array.shape[-1])], mode)
+
+    def _stacked(self, counts: Sequence[np.ndarray]) -> Float[np.ndarray, "sets people"]:
+        return np.stack([self._padded(count.astype(float), "constant") for count in counts])
 
     def _chunked(self, array: Float[np.ndarray, "sets ... people"]) -> Float[np.ndarray, "chunks ... width"]:
         split = np.moveaxis(array.reshape(*array.shape[:-1], self._per_set, self._width), -2, 1)
@@ -197,12 +200,15 @@ class Integrator:
             sums.append((own, chunks, part @ weight, rooted @ rooted.T))
         return sums
 
-    def totals(self, parameters: Any, points: int, dimensions: int, *, outer: bool = False) -> Totals:
-        """The gradient is in the flattened parameters."""
+    def totals(
+        self, parameters: Any, points: int, dimensions: int, *, outer: bool = False, counts: Sequence[np.ndarray] = ()
+    ) -> Totals:
+        """Sum over people, with their own counts unless others are given. The gradient is in the flat parameters."""
+        weights = self._chunked(self._stacked(counts)) if counts else self._counts
         (placement, log_volume), rule = self._placement(dimensions), self._rule(points, dimensions)
 
         def job(i: int, kernel: Callable) -> list[tuple]:
-            (means, gradient), counts = kernel(*rule), self._counts[self._calls[i]]
+            (means, gradient), counts = kernel(*rule), weights[self._calls[i]]
             values = np.vecdot(means.log_likelihood, counts, dtype=float)
             return [(own, values[chunks].sum(), *sums) for own, chunks, *sums in self._sums(i, gradient, counts, outer)]
 

@@ -96,19 +96,39 @@ def search(ascent: Ascent, options: Inference) -> tuple[Maximum, Maximum | None,
     return best, null, se
 
 
-def profile_interval(ascent: Ascent, best: Maximum, null: Maximum, se: np.ndarray) -> Float[np.ndarray, "2 sets"]:
+def sandwich_root(ascent: Ascent, best: Maximum, root: Matrices) -> Matrices:
+    """Return the root of the covariance under sampling weights, from that of the inverse information."""
+    values, vectors = np.linalg.eigh(root @ ascent.gradient_variance(best.positions, best.setting) @ root.mT)
+    return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT @ root
+
+
+def design_effect(ascent: Ascent, best: Maximum) -> Float[np.ndarray, " sets"]:
+    """Return the factor by which sampling weights inflate the likelihood ratio of the variance, also at zero."""
+    if ascent.models[0].squares is None:
+        return np.ones(len(best.positions))
+    dimensions = ascent.integrator.dimensions
+    setting = Setting(min(best.setting.points, max(finer_points(0, dimensions))), dimensions, best.setting.free | True)
+    positions = _with_variance(best.positions, np.maximum(best.positions[:, -1], _TINY_VARIANCE))
+    root = ascent.survey(positions, setting)[1]
+    column = times(root.mT, root[..., -1])
+    return np.vecdot(column, times(ascent.gradient_variance(positions, setting), column)) / column[:, -1]
+
+
+def profile_interval(
+    ascent: Ascent, best: Maximum, null: Maximum, se: np.ndarray, inflation: np.ndarray
+) -> Float[np.ndarray, "2 sets"]:
     """Where the variance's profile log-likelihood has fallen by half the chi-square quantile, or NaN if not found."""
     setting = best.setting._replace(dimensions=ascent.integrator.dimensions, free=null.setting.free)
     setting = setting._replace(points=min(setting.points, max(finer_points(0, setting.dimensions))))
     peak, variance = ascent.survey(best.positions, setting)[0].log_likelihood, best.positions[:, -1]
-    at_zero, ends = np.sqrt(np.maximum(2 * (best.log_likelihood - null.log_likelihood), 0)), []
+    at_zero, ends = np.sqrt(np.maximum(2 * (best.log_likelihood - null.log_likelihood), 0) / inflation), []
     # The root of the deviance is nearly linear in the variance, which suits the secant method.
     for wanted, first in ((at_zero > Z, variance * (1 - Z / at_zero)), (at_zero >= 0, variance + Z * se)):
         positions, last, guess = best.positions, (variance, 0.0), np.where(wanted, first, 0)
         unsettled = wanted
         for _ in range(12 * wanted.any()):
             positions, here, _ = ascent.climb(_with_variance(positions, guess), setting, 0.05)
-            drop = np.sqrt(np.maximum(2 * (peak - here.log_likelihood), 0))
+            drop = np.sqrt(np.maximum(2 * (peak - here.log_likelihood), 0) / inflation)
             if not (unsettled := wanted & (np.abs(drop - Z) > 0.005)).any():
                 break
             secant = guess + (Z - drop) * (guess - last[0]) / (drop - last[1])

@@ -21,7 +21,9 @@ from lnr_jax.inference.maximum import (
     Maximum,
     Z,
     covariance_root,
+    design_effect,
     profile_interval,
+    sandwich_root,
     search,
     shift_limits,
 )
@@ -73,10 +75,11 @@ def _table(
     return table[exists := ~np.isnan(estimate)], slopes[:, exists]
 
 
-def _outcome(model: Marginal, best: Maximum, root: np.ndarray, definite: bool, options: Inference) -> Outcome:
+def _outcome(
+    model: Marginal, best: Maximum, root: np.ndarray, distance: float, definite: bool, options: Inference
+) -> Outcome:
     """For one data set. The rows of `root` give its covariance, the least determined first."""
     table, slopes = _table(model, best.positions, root)
-    distance = largest_shift(root[None], best.gradient[None]).item()
     problems = []
     if not (definite and np.linalg.norm(root, axis=0).max() < _UNKNOWN):
         size = (np.abs(slopes[0] if not definite else table.sd) / (1 + table.estimate.abs())).sort_values()
@@ -95,8 +98,10 @@ def _outcome(model: Marginal, best: Maximum, root: np.ndarray, definite: bool, o
         "distance_se": distance,
         "log_likelihood_error": float(best.error),
     }
-    size, people, value = len(model.start), int(model.counts.sum()), float(best.log_likelihood)
-    criteria = {"log_likelihood": value, "aic": 2 * (size - value), "bic": size * math.log(people) - 2 * value}
+    size, people, value = len(model.start), round(model.counts.sum()), float(best.log_likelihood)
+    criteria = {"log_likelihood": value}
+    if model.squares is None:  # a weighted log-likelihood is no basis for these
+        criteria |= {"aic": 2 * (size - value), "bic": size * math.log(people) - 2 * value}
     draws = best.positions + np.random.default_rng(options.seed).normal(size=(1, options.draws or DRAWS, size)) @ root
     if model.variance:
         draws[..., -1] = np.maximum(draws[..., -1], 0)
@@ -121,21 +126,31 @@ def estimate(
             best, null, se_at_zero = search(ascent, options)
         with progress.phase("information"):
             roots, definite = covariance_root(ascent, best)
-            outcomes = [_outcome(m, _member(best, i), roots[i], definite[i], options) for i, m in enumerate(models)]
+            distances = largest_shift(roots, best.gradient).tolist()
+            if models[0].squares is not None:
+                roots = np.where(definite[:, None, None], sandwich_root(ascent, best, roots), roots)
+            outcomes = [
+                _outcome(model, _member(best, i), roots[i], distances[i], definite[i], options)
+                for i, model in enumerate(models)
+            ]
             if null is not None:
+                inflation = design_effect(ascent, best)
+                se_at_zero = se_at_zero * np.sqrt(inflation)
                 se = np.where(best.positions[:, -1] > 0, np.linalg.norm(roots[..., -1], axis=1), se_at_zero)
                 for i in np.flatnonzero(~(largest_shift(null.root, null.gradient) < MAX_SHIFT)).tolist():
                     outcomes[i].verdict.problems.append(f"the fit with {models[i].variance} at zero found no maximum")
                 converged = np.array([outcome.verdict.converged for outcome in outcomes])
                 near = profile & converged & (best.positions[:, -1] < NEAR_ZERO * se)
-                ends = profile_interval(ascent, best, null, se) if near.any() else None
+                ends = profile_interval(ascent, best, null, se, inflation) if near.any() else None
                 for i, (model, outcome) in enumerate(zip(models, outcomes, strict=True)):
                     if ends is not None and near[i]:
                         outcome.summary.loc[model.variance, ["lower", "upper"]] = ends[:, i]
                     if best.positions[i, -1] == 0:
                         outcome.summary.loc[model.variance, "sd"] = se[i]
                     gain = best.log_likelihood[i] - null.log_likelihood[i] if best.positions[i, -1] > 0 else 0
-                    outcome.criteria["boundary_test"] = _boundary_test(model, gain, null.log_likelihood[i], near[i])
+                    outcome.criteria["boundary_test"] = _boundary_test(
+                        model, gain / inflation[i], null.log_likelihood[i], near[i]
+                    )
         with progress.phase("scoring"):
             parameters = ascent.parameters(best.positions)
             scores = ascent.integrator.scores(parameters)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
-from threading import RLock
+from threading import Lock, RLock
 from typing import Any
 
 import jax
@@ -88,9 +88,31 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _BlasLimit:
+    """The limit is the whole process's, so the first fit to begin sets it and the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._held = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._held.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._held.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
 def one_blas_thread() -> AbstractContextManager:
     """BLAS threads spin between the small products made here, and would starve the chains."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _BLAS_LIMIT
 
 
 @contextmanager

@@ -142,6 +142,8 @@ def sample(sampler: Sampler, method: str, target: Target, options: Inference, pr
             apart = f"the chains are still far apart after {goal} draws, so more would not help"
             verdict = Verdict([apart, *verdict.problems], verdict.figures | {"apart": True})
             break
+        if not np.isfinite(summary.estimate).all():  # no later draw can undo that
+            break
         too_few_chains = options.chains < MIN_CHAINS and goal >= _first_goal(options)
         # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
         hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -52,6 +53,19 @@ def plate_axes(message: Message, batch_rank: int) -> dict[str, int]:
     return {frame.name: batch_rank + frame.dim for frame in message["cond_indep_stack"]}
 
 
+def _without_latents(control_flow: Callable, *args: Any, **kwargs: Any) -> Any:
+    """Run NumPyro's `scan` or `cond`, which hides its sites from the handlers outside until it has drawn them."""
+    result = control_flow(*args, **kwargs | {"rng_key": jax.random.key(0)})
+    for part in jax.tree.leaves(result, is_leaf=lambda part: hasattr(part, "trace")):
+        for name, site in part.trace.items() if isinstance(getattr(part, "trace", None), dict) else ():
+            if site["type"] == "sample" and not site["is_observed"]:
+                raise InputError(
+                    f"the latent site {name!r} is inside scan or cond, where the engines cannot reach it. Sample its "
+                    "values, or its innovations, as one array outside, and pass them in."
+                )
+    return result
+
+
 class Survey(Messenger):
     """Runs a program at its starting values, noting its sites."""
 
@@ -70,6 +84,8 @@ class Survey(Messenger):
             message["type"] == "plate" and message["args"][1] not in (None, message["args"][0])
         ):
             raise InputError(f"{name!r} is a param site or a subsampled plate, which the engines cannot sample.")
+        if message["type"] == "control_flow":
+            message["fn"] = partial(_without_latents, message["fn"])
         if not is_latent(message):
             return
         fn = message["fn"].expand_by(message["kwargs"]["sample_shape"])

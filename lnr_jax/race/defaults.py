@@ -154,7 +154,7 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
             "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
         )
         if not model.contaminants:  # a time-out is no proof that the race had begun
-            ceiling = np.where(trials.response < 0, np.nanmax(rt), rt)
+            ceiling = np.where(trials.response < 0, np.nanmax(rt), trials.intervals[1])
             onset = replace(onset, cell_prior="flat", ceiling=ceiling if observed else None)
         parameters["shift"] = onset, model.shift or ""
     if model.contaminants:

@@ -61,4 +61,6 @@ class Recorder:
             # A wild draw from a prior can leave the window all but empty. Those trials then stay outside it.
             if not len(rows) or (len(time) >= _HOPELESS and len(rows) > 0.9 * len(time)):
                 break
+        if trials.rounding:
+            rt = np.where(response < 0, rt, trials.rounding.middle(rt))
         return rt, response

@@ -25,7 +25,7 @@ from lnr_jax.race.likelihood import TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
 from lnr_jax.race.series import read_series
 from lnr_jax.race.splits import formula_splits
-from lnr_jax.race.tallies import Event, window_ends
+from lnr_jax.race.tallies import Answer, Event, window_ends
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.fitted import FittedFormula
 from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT
@@ -42,7 +42,11 @@ _LIMIT_FACTOR = 2  # times the 99% quantile, rounded up to one digit
 Formulas = dict[str, FittedFormula]
 
 _log_answered = jax.jit(log_likelihood)
-_log_event = jax.jit(Event.log_probability, static_argnums=2)
+
+
+@partial(jax.jit, static_argnums=2)
+def _log_event(event: Event | Answer, parameters: TrialParameters, nogo: int | None) -> Array:
+    return event.log_probability(parameters, nogo)
 
 
 class FittedModel(Fitted):
@@ -71,6 +75,9 @@ class FittedModel(Fitted):
             "person": pd.Categorical.from_codes(trials.person.codes, trials.person.levels),
             "response": pd.Categorical.from_codes(trials.response, trials.accumulators),
             "rt": trials.rt.round(6),
+            "resolution": trials.rounding.step if trials.rounding else 0.0,
+            "window's start": trials.window.low.round(6) if trials.window else 0.0,
+            "window's end": trials.window.high.round(6) if trials.window else np.inf,
         })  # fmt: skip
 
     def formulas(self, draws: xr.Dataset, variables: Variables | None = None, *, without: str = "") -> Formulas:
@@ -150,18 +157,21 @@ class FittedModel(Fitted):
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
         trials, formulas, late = self.trials, self.formulas(draws), self.trials.response < 0
         observed, every = trials.observed(self.contaminant, np.float32), np.arange(self.size)
+        rounded = trials.rounding and Answer.of(trials, every, list(trials.intervals), self.contaminant, np.float32)
         silence = Event.of(trials, every, [trials.rt], self.contaminant, np.float32) if late.any() else None
         kept = trials.window and Event.of(trials, every, window_ends(trials), self.contaminant, np.float32)
 
         def evaluate(answered: bool, rows: Int[np.ndarray, " piece"]) -> Float[Array, "piece draws"]:
             parameters = self.by_option({name: formula(rows) for name, formula in formulas.items()})
-            own, event, window = jax.tree.map(lambda x: x[rows, None], (observed, silence, kept))
-            value = _log_answered(own, parameters) if answered else _log_event(event, parameters, trials.nogo)
+            own, event, window = jax.tree.map(
+                lambda x: x[rows, None], (observed, rounded if answered else silence, kept)
+            )
+            value = _log_answered(own, parameters) if event is None else _log_event(event, parameters, trials.nogo)
             return value if window is None else value - _log_event(window, parameters, trials.nogo)
 
         cost = draw_count(draws) * (len(trials.accumulators) // 2 or 1)
-        quadrature = 1 if trials.nogo is None else 40
-        answers = in_pieces(every[~late], cost * (quadrature if kept else 1), partial(evaluate, True))
+        quadrature = 1 if trials.nogo is None and not rounded else 40
+        answers = in_pieces(every[~late], cost * (quadrature if kept or rounded else 1), partial(evaluate, True))
         return answers + in_pieces(every[late], cost * quadrature, partial(evaluate, False))
 
     def model_in_words(self) -> str:
@@ -188,6 +198,7 @@ class FittedModel(Fitted):
             and not self.data.nogo,
             f"A withheld response was a win of {self.data.nogo}, or no finish, by the deadline.": self.data.nogo,
             "Times were trimmed to a window, and the likelihood was truncated to it.": trials.window,
+            "The times had been rounded, so each counted as an interval.": trials.rounding,
             "Only the options offered on a trial took part in its race.": trials.available is not None,
         }
         return " ".join(text for text, applies in sentences.items() if applies)

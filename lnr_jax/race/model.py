@@ -12,11 +12,12 @@ import xarray as xr
 from jaxtyping import Array, Float, Int
 
 from lnr_jax.data.design import Axis
-from lnr_jax.data.options import Data
+from lnr_jax.data.options import SECONDS, Data
 from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import ByOption, Gathered, PackedDesign, Tiles, sum_down
 from lnr_jax.errors import InputError, Key, blame
 from lnr_jax.inference.model import Model, SiteDraws
+from lnr_jax.inference.names import Namespace
 from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.race import autoregression
@@ -30,7 +31,7 @@ from lnr_jax.race.quantiles import Latents, count_shares
 from lnr_jax.race.series import Series, read_series
 from lnr_jax.race.tallies import Tally, make_tallies
 from lnr_jax.race.testing import find_scores
-from lnr_jax.race.trials import race_variables, read_trials
+from lnr_jax.race.trials import Trials, race_variables, read_trials
 from lnr_jax.regression.conjugate import Pattern
 from lnr_jax.regression.joint import SITE as JOINT_SITE
 from lnr_jax.regression.joint import JointEffects
@@ -73,10 +74,13 @@ def _with_joint_site(model: Model, joint: JointEffects) -> Model:
     return replace(model, skewed=JOINT_SITE if [term.name for term in first.terms] == ["Intercept"] else None)
 
 
-def refuse_sweep(data: Data, what: str, key: Key) -> None:
-    if data.window and data.window != (None, None):
+def refuse_sweep(trials: Trials, what: str, key: Key) -> None:
+    if trials.rounding:
+        message = f"{what} needs exact times, and these are rounded to {trials.rounding.step:g} s. Fit without it."
+        raise InputError(message, key)
+    if trials.window:
         raise InputError(f"{what} has no closed form with data.window. Leave stray times to the contaminants.", key)
-    if data.nogo:
+    if trials.nogo is not None:
         raise InputError(f"{what} is not available for go/no-go data.", key)
 
 
@@ -94,7 +98,7 @@ class RaceModel:
         if options.ar1 and self.series is None:
             raise InputError("AR(1) needs the order of the trials. Name its column in data.order.", ("model", "ar1"))
         if options.ar1:
-            refuse_sweep(data, "AR(1)", ("model", "ar1"))
+            refuse_sweep(trials, "AR(1)", ("model", "ar1"))
         variables, book = race_variables(table, trials, data, options), PriorBook(options.priors)
         self.options = options = with_default_formulas(options, trials, variables, observed)
         self.predictors: dict[str, Predictor] = {}
@@ -119,8 +123,7 @@ class RaceModel:
             raise InputError(message, ("model", "priors", "shift"))
         self.priors, self.ranges, self.coding = book.resolved, book.ranges, variables.coding
         self._dtype = np.float32 if precision == "mixed" else np.float64
-        slots = {name: predictor.slots for name, predictor in self.predictors.items()}
-        every_slot = [slot for own in slots.values() for slot in own]
+        every_slot = [slot for predictor in self.predictors.values() for slot in predictor.slots]
         keys = [*([] if trials.available is None else trials.available), trials.response + 1, trials.rt]
         answered = trials.response >= 0
         self.tiles = tiles = Tiles.plan(every_slot, trials.person.codes, keys, answered if observed else None)
@@ -129,7 +132,7 @@ class RaceModel:
         )
         self.priors |= {"contaminant density": self.contaminant.text} if self.contaminant else {}
         self._observed = trials.observed(self.contaminant, self._dtype)
-        designs = {name: tiles.pack(own, self._dtype) for name, own in slots.items()}
+        designs = {name: tiles.pack(x.slots, x.basis, self._dtype) for name, x in self.predictors.items()}
         if precision == "mixed" and len(trials.rt) > _MANY_TRIALS and not options.ar1:
             designs["sigma"] = designs["sigma"].dithered(tiles.trial.shape[1])
         self.arrays = Arrays(
@@ -138,7 +141,7 @@ class RaceModel:
             trials.person.codes[tiles.trial[0]].astype(np.int32),
             designs,
             constants,
-            {} if options.ar1 or not observed else make_tallies(trials, slots, self.contaminant, self._dtype),
+            {} if options.ar1 or not observed else make_tallies(trials, self.predictors, self.contaminant, self._dtype),
             self.halves if options.ar1 else None,
         )
 
@@ -147,7 +150,8 @@ class RaceModel:
         trials = self.trials
         accumulators = trials.accumulators if trials.stimulus or not data.accuracy else None
         found = {"person": trials.person.name, "stimulus": trials.stimulus or False, "accumulators": accumulators}
-        return data.model_copy(update=found)
+        step = round(trials.rounding.step / SECONDS[data.time_unit], 9) if trials.rounding else 0.0
+        return data.model_copy(update=found | {"resolution": step})
 
     def by_row(self, tiled: TrialParameters) -> TrialParameters:
         return jax.tree.map(self.tiles.unpack, tiled)
@@ -212,11 +216,13 @@ class RaceModel:
     def program(self, arrays: Arrays, latents: Latents | None = None) -> None:
         if latents is None:
             coefficients, person = self.coefficients(arrays.constants), arrays.person
-            trials = arrays.observed, arrays.count, _covariates(arrays.designs)
-            terms = sum_down(self._log_terms, _gather(coefficients, arrays.designs), trials, self.tiles.rows)
             for name, tally in arrays.tallies.items():
                 log_mass = tally.event.log_probability(self.parameters(coefficients, tally), self.trials.nogo)
                 factor_by_person(name, tally.power * jnp.ravel(log_mass).astype(float), tally.person)
+            if "rounded" in arrays.tallies:  # no trial is left with a density
+                return
+            trials = arrays.observed, arrays.count, _covariates(arrays.designs)
+            terms = sum_down(self._log_terms, _gather(coefficients, arrays.designs), trials, self.tiles.rows)
         else:
             parameters, rho = self.trial_parameters(arrays)
             assert arrays.halves is not None and rho is not None
@@ -224,10 +230,20 @@ class RaceModel:
         factor_by_person("trials", terms.astype(float), person)
 
     def report(self, draws: SiteDraws) -> xr.Dataset:
-        variables = {"rho": labelled(draws["rho"], [])} if self.options.ar1 else {}
-        effects = {name: x for predictor in self.predictors.values() for name, x in predictor.report(draws).items()}
-        variables |= (self.scores.report(draws, effects) if self.scores else {}) | effects
+        variables, effects = Namespace(), Namespace()
+        for predictor in self.predictors.values():
+            effects.add(predictor.report(draws))
+        if self.options.ar1:
+            variables["rho"] = labelled(draws["rho"], [])
+        if self.scores:
+            variables.add(self.scores.report(draws, dict(effects)))
+        variables.add(effects)
         return xr.Dataset(dict(sorted(variables.items(), key=lambda item: bool(item[1].attrs))))
+
+    def outline(self) -> xr.Dataset:
+        """Return the report of the starting values, as one draw."""
+        start = {name: value for predictor in self.predictors.values() for name, value in predictor.start.items()}
+        return self.report({name: np.asarray(value)[None, None] for name, value in (start | {"rho": 0.0}).items()})
 
     @property
     def groupings(self) -> dict[str, str]:

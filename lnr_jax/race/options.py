@@ -19,8 +19,10 @@ class Contaminants(Options):
 
 
 def _switch(value: Any) -> Any:
-    # YAML 1.2 reads on and off as text, and a key with nothing under it as null, which must not mean off.
-    return {} if value is None else {"true": {}, "on": {}, "false": None, "off": None}.get(str(value).lower(), value)
+    # YAML 1.2 reads on, off, yes and no as text, and a key with nothing under it as null, which must not mean off.
+    if value is None or str(value).lower() in ("true", "on", "yes"):
+        return {}
+    return None if str(value).lower() in ("false", "off", "no") else value
 
 
 def _false_if_off(value: Contaminants | None, serialise: Callable[[Any], Any]) -> Any:

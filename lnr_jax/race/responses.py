@@ -20,6 +20,19 @@ _NO_RESPONSE = ("na", "nan", "n/a", "none", "null", "timeout", "miss")
 Answers = tuple[list[str], Int[np.ndarray, " trials"]]
 
 
+def advice_on_no_response(condition: str) -> str:
+    """Return the remedy for rows that may be time-outs, which must never be simply to leave them out."""
+    return (
+        f'If these trials had no response in time, give "{condition}" as data.timeout, and their deadline as '
+        "data.deadline: leaving them out would bias the estimates. Only rows that are no trials, or faults of "
+        "recording, belong in data.exclude."
+    )
+
+
+def _refuse_blank(table: Table, column: str) -> None:
+    table.refuse(column, table.blank(column), "is blank", advice_on_no_response(f"missing({quoted(column)})"))
+
+
 def positions(table: Table, column: str, accumulators: list[str]) -> Int[np.ndarray, " trials"]:
     """The accumulator that each row names, or -1."""
     return table.positions(column, accumulators, option_label)
@@ -55,6 +68,7 @@ def _stray(labels: list[str], keys: set[str], rare: Bool[np.ndarray, " options"]
 
 def _choices(table: Table, options: Data, stimulus: str | None) -> Answers:
     column, declared = options.response, _declared(table, options)
+    _refuse_blank(table, column)
     response = table.factor(column, option_label)
     _refuse_too_many(accumulators := declared or response.levels)
     if declared is None:
@@ -62,19 +76,21 @@ def _choices(table: Table, options: Data, stimulus: str | None) -> Answers:
         rare = np.bincount(response.codes) < _RARE * len(table)
         if (stray := _stray([*map(table.fold, accumulators)], keys, rare)[response.codes]).any():
             first = accumulators[response.codes[stray][0]]
-            remedy = f'Add "{quoted(column)} == {first!r}" to data.exclude, or list every option in data.accumulators.'
-            remedy += " If these are time-outs, give that condition as data.timeout."
+            remedy = advice_on_no_response(f"{quoted(column)} == {first!r}")
+            remedy += " If it is an option, list every option in data.accumulators."
             table.refuse(column, stray, "does not look like one of the options", remedy)
     chosen = positions(table, column, accumulators)
-    remedy = f"Those are {listing(accumulators)}. Add it there, or leave such rows out with data.exclude."
+    remedy = f"Those are {listing(accumulators)}. If it is an option, add it there. "
+    remedy += advice_on_no_response(f"{quoted(column)} not in {accumulators}")
     table.refuse(column, chosen < 0, "is not in data.accumulators", remedy)
     return accumulators, chosen
 
 
 def _from_accuracy(table: Table, options: Data, stimulus: str | None, keys: list[str]) -> Answers:
     column = options.accuracy or ""
-    correct = table.numbers(column)
-    table.refuse(column, ~np.isin(correct, (0, 1)), "is neither 1 nor 0", "Recode it, or exclude such rows.")
+    correct = table.numbers_or_nan(column)
+    remedy = f"Code correct responses as 1 and errors as 0. {advice_on_no_response(f'{quoted(column)} not in [0, 1]')}"
+    table.refuse(column, ~np.isin(correct, (0, 1)), "is neither 1 nor 0", remedy)
     error = (correct == 0).astype(int)
     if stimulus is None:
         if options.accumulators:

@@ -1,5 +1,6 @@
 """The conditions that a user asks about, set on the trials that could have them."""
 
+import ast
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +18,7 @@ from lnr_jax.data.formula import columns_of
 from lnr_jax.data.labels import label, option_label
 from lnr_jax.data.options import Data
 from lnr_jax.data.syntax import names_in, parse
-from lnr_jax.data.table import Table
+from lnr_jax.data.table import Moments, Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, listing, nearest
 
@@ -216,5 +217,16 @@ def with_settings(fitted: "FittedModel", rows: Int[np.ndarray, " rows"], setting
     changed = set(settings)
     for name, expression in Data.model_validate(fitted.run["config"]["data"]).derive.items():
         if name not in settings and changed & set(map(table.find, names_in(node := parse(expression)))):
-            table.frame[name], changed = evaluate(node, table, strict=True), changed | {name}
+            derived = evaluate(node, replace(table, moments=_moments_behind(name, node, fitted.table)), strict=True)
+            table.frame[name], changed = derived, changed | {name}
     return table
+
+
+def _moments_behind(name: str, node: ast.expr, table: Table) -> Moments:
+    """Return those that give the stored column. Release 0.1 could store the mean of other rows."""
+    stored = table.numbers_or_nan(name)
+    for moments in (table.moments, Moments()):
+        again = evaluate(node, replace(table, moments=moments), strict=True)
+        if np.allclose(again, stored, rtol=1e-6, atol=1e-9, equal_nan=True):
+            return moments
+    raise InputError(f"the fit does not hold the mean and sd behind {name}. Set {name} itself, or fit again.")

@@ -78,7 +78,8 @@ class Simulator(DesignSimulator):
         rt, response = race.recorder(race.by_row(tiled), rho and float(rho), np.random.default_rng(seed))
         table = replace(self._table, frame=self._table.frame.copy(), dropped=dict(self._table.dropped))
         late, made = response < 0, replace(trials, rt=rt, response=response)
-        table.frame[table.find(data.rt)] = np.ceil((made.timed / SECONDS[data.time_unit] * 1e6).round(3)) / 1e6
+        recorded = made.timed - np.where(late, 0, trials.rounding.to_middle if trials.rounding else 0)
+        table.frame[table.find(data.rt)] = np.ceil((recorded / SECONDS[data.time_unit] * 1e6).round(3)) / 1e6
         answers = np.array(trials.accumulators, object)[made.choice]
         answers = (made.choice == trials.key).astype(int).astype(object) if data.accuracy else answers
         column = table.find(data.accuracy or data.response) or data.response

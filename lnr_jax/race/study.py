@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
@@ -24,9 +25,9 @@ from lnr_jax.results.findings import Findings
 class Study:
     def __init__(self, table: Table, data: Data, model: Race, inference: Inference) -> None:
         conjugate = inference.method == "gibbs"  # whose steps take each group term on its own
-        if conjugate:
-            refuse_sweep(data, "gibbs", ("inference", "method"))
         self._race = race = RaceModel(table, data, model, inference.precision, joint=not conjugate)
+        if conjugate:
+            refuse_sweep(race.trials, "gibbs", ("inference", "method"))
         self._model, self._inference = with_sweep(race, conjugate=conjugate), inference
         self.options = race.options
         self._facts, self._doubts = audit_trials(table, data, race.trials)
@@ -36,6 +37,9 @@ class Study:
                 "population's sigma (model.usual_sigma), so that the race does not chase those times"
             )
         self.data = race.resolved(data)
+
+    def outline(self) -> xr.Dataset:
+        return self._race.outline()
 
     def model(self) -> Model:
         return self._model

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 from numpyro.handlers import substitute
 from scipy import sparse
 
-from lnr_jax.data.design import as_matrix
 from lnr_jax.data.tiles import ByOption, combine
 from lnr_jax.inference.model import Inputs, Model, Sites
 from lnr_jax.numerics.truncated import random_log_share
@@ -76,7 +75,7 @@ class RaceSweep:
         series, filled, _ = pad(race.chain, race.trials.person.codes)
         shape = len(race.trials.accumulators), len(race.trials.rt)
         rows = np.arange(shape[0])[:, None] * shape[1] + series.trial
-        design = as_matrix(self._mu.slots, shape, self._mu.columns)
+        design = self._mu.matrix(self._mu.slots, shape)
         now, before = (
             sparse.diags_array(np.tile(kept, shape[0]).astype(float)) @ design[index.ravel()]
             for index, kept in ((rows, filled), (np.roll(rows, 1, 1), series.linked))

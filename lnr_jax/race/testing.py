@@ -34,7 +34,7 @@ class Scores:
         for group in mu.groups:
             mu.split(shared)[group.site][:] = all(factor.name != person.name for factor in group.factors)
         mean_rows = as_matrix([rows], shape, len(first) * options).T
-        self._design = mean_rows @ as_matrix(mu.slots, shape, mu.columns) @ sparse.diags_array(shared)
+        self._design = mean_rows @ mu.matrix(mu.slots, shape) @ sparse.diags_array(shared)
         self._is_key = np.arange(options) == key[first, None]
         self._is_rival = ~self._is_key
         if present is not None:

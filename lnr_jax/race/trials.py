@@ -19,10 +19,19 @@ from lnr_jax.race.contaminants import ContaminantTimes
 from lnr_jax.race.deadlines import check_deadlines, read_deadlines, reads_rt, unanswered
 from lnr_jax.race.likelihood import Observed
 from lnr_jax.race.options import Race
-from lnr_jax.race.responses import nogo_position, positions, read_answers, read_available, stimulus_column
+from lnr_jax.race.responses import (
+    advice_on_no_response,
+    nogo_position,
+    positions,
+    read_answers,
+    read_available,
+    stimulus_column,
+)
+from lnr_jax.race.rounding import Rounding, read_rounding
 from lnr_jax.race.window import Window, read_window, trim
 
 _PLAUSIBLE_MEDIAN = (0.03, 150.0)  # seconds
+_FEW_STEPS = 20  # with a median of so few whole units, rounding may give a time of 0
 _MAX_RATIO, _MIN_TRIALS = 100, 5  # of a person's median time to everyone's, given so many trials
 
 
@@ -38,6 +47,9 @@ class Trials:
     available: Bool[np.ndarray, "options trials"] | None
     window: Window | None
     key: Int[np.ndarray, " trials"] | None  # the correct option, if every trial has one
+    rounding: Rounding | None = (
+        None  # then an answer's `rt` is the middle of its interval, and `window` is of exact times
+    )
 
     @property
     def choice(self) -> Int[np.ndarray, " trials"]:
@@ -57,6 +69,15 @@ class Trials:
     @property
     def median_times(self) -> Float[np.ndarray, " people"]:
         return pd.Series(self.timed).groupby(self.person.codes).median().to_numpy()
+
+    @property
+    def intervals(self) -> tuple[Float[np.ndarray, " trials"], Float[np.ndarray, " trials"]]:
+        """The earliest and latest that each answer can have come. A deadline cuts the interval that it lies in."""
+        half = self.rounding.step / 2 if self.rounding else 0
+        earliest, latest = self.rt - half, self.rt + half
+        if self.deadline is not None:
+            latest = np.where(earliest + 1e-9 < self.deadline, np.minimum(latest, self.deadline), latest)
+        return earliest, latest
 
     def observed(self, contaminant: ContaminantTimes | None, dtype: type) -> Observed:
         """For the density of the answered trials."""
@@ -121,26 +142,47 @@ def read_person(table: Table, options: Data, model: Race) -> Factor:
 
 
 def _times(table: Table, options: Data, late: Bool[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
-    """In seconds; NaN on the `late` rows."""
+    """Return the recorded times in seconds, with NaN on the `late` rows."""
+    name = quoted(options.rt)
     with blame("data", "rt"):
         given = np.where(late, np.nan, table.numbers_or_nan(options.rt))
-        remedy = (
-            f"Give 'not finite({quoted(options.rt)})' as data.timeout if such trials ran out of time, and otherwise "
-            "add it to data.exclude."
-        )
-        remedy += " If the row only describes the columns, set data.first_row." * bool(np.isnan(given[0]) > late[0])
-        table.refuse(options.rt, ~late & ~np.isfinite(given), "is not a finite number", remedy)
-        remedy = f"Add '{quoted(options.rt)} <= 0' to data.exclude."
-        table.refuse(options.rt, given <= 0, "is not a possible response time", remedy)
-    median, (low, high) = np.nanmedian(given), _PLAUSIBLE_MEDIAN
-    if options.time_unit != "min" and not low <= median * SECONDS[options.time_unit] <= high:
-        likely = "ms (milliseconds)" if median > high and options.time_unit == "s" else "s (seconds)"
-        raise InputError(
-            f"the median of column {options.rt!r} in {table.source} is {median:g} {options.time_unit}, which is not "
-            f"plausible. Set data.time_unit to {likely}, or for very slow tasks give the times in min.",
-            ("data", "time_unit"),
-        )
+        if (unknown := ~late & ~np.isfinite(given)).any():
+            several = table.column(options.rt).astype(str).str.match(r"\[.*,").to_numpy(bool, na_value=False)
+            table.refuse(options.rt, unknown & several, "holds several times", "Keep the first key and its time.")
+            remedy = advice_on_no_response(f"not finite({name})")
+            if unknown[0]:
+                remedy += " If the row only describes the columns, set data.first_row."
+            table.refuse(options.rt, unknown, "is not a finite number", remedy)
+        can_be_zero = options.resolution and options.rounding != "up"
+        impossible = given < 0 if can_be_zero else given <= 0
+        remedy = advice_on_no_response(f"{name} <= 0")
+        if (given == 0).any() and np.nanmedian(given) < _FEW_STEPS and not np.nansum(given % 1):
+            remedy += " If these are quick responses that were rounded to 0, set data.resolution."
+        table.refuse(options.rt, impossible, "is not a possible response time", remedy)
+    _refuse_implausible_unit(table, options, float(np.nanmedian(given)))
     return (given * SECONDS[options.time_unit]).round(9)
+
+
+def _refuse_implausible_unit(table: Table, options: Data, median: float) -> None:
+    low, high = _PLAUSIBLE_MEDIAN
+    seconds = median * SECONDS[options.time_unit]
+    if options.time_unit == "min" or low <= seconds <= high:
+        return
+    if seconds > high:
+        in_minutes = f"{{minutes: {quoted(options.rt)} / {60 / SECONDS[options.time_unit]:g}}}"
+        remedy = (
+            f"If a trial really takes {seconds / 60:.3g} minutes, confirm that by giving times and deadlines in "
+            f"minutes: set data.derive to {in_minutes}, data.rt to minutes and data.time_unit to min."
+        )
+        if options.time_unit == "s":
+            remedy = f"If it takes {median / 1000:.3g} s, set data.time_unit to ms (milliseconds). {remedy}"
+    else:
+        remedy = "Set data.time_unit to the unit that the times are in: s (seconds), or min."
+    raise InputError(
+        f"the median of column {options.rt!r} in {table.source} is {median:g} {options.time_unit}, which usually "
+        f"means another unit. {remedy}",
+        ("data", "time_unit"),
+    )
 
 
 def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " trials"], person: Factor) -> None:
@@ -177,13 +219,16 @@ def read_trials(table: Table, options: Data, model: Race, *, observed: bool = Tr
         check_deadlines(deadline, late, rt[~late])
     if observed and available is not None:
         absent = ~late & ~available[response, np.arange(len(table))]
-        remedy = "Correct data.available, or exclude such rows."
+        remedy = "Correct data.available. Only if such rows are faults of recording, exclude them."
         table.refuse(options.accuracy or options.response, absent, "is an option that was not offered", remedy)
+    rounding = read_rounding(rt[~late] if observed else None, options)
+    if rounding:
+        rt, window = rt + rounding.to_middle, window and rounding.widened(window)
     rt[late] = deadline[late]
     key = positions(table, stimulus, accumulators) if stimulus else np.full(len(table), 0 if options.accuracy else -1)
     return Trials(
         rt, response, accumulators, person, stimulus, deadline if known else None, nogo, available, window,
-        key if len(accumulators) > 1 and (key >= 0).all() else None,
+        key if len(accumulators) > 1 and (key >= 0).all() else None, rounding,
     )  # fmt: skip
 
 

@@ -1,29 +1,29 @@
-"""The chance that a response is withheld, in a race with a no-go accumulator."""
+"""The chance that an accumulator wins within a span of time: a withheld response, or one whose time was rounded."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from lnr_jax.numerics import normal
-from lnr_jax.race.density import log_survival
+from lnr_jax.race.density import log_survival, losers, standardise, winners
 
 _NODES = 20  # on either side of the integrand's peak
 _FALL = 16.0  # in log units from the peak, where the integral ends
 _NEWTON_STEPS = 6
 _FAR = 30.0  # a z-score beyond which the no-go accumulator has certainly finished
 
-Rivals = list[tuple[Array, Array, Array]]  # each go accumulator's z-score as offset + ratio * z, and its presence
+Rivals = list[tuple[Array, Array, Array]]  # each other accumulator's z-score as offset + ratio * z, and its presence
 
 
 def _log_integrand(z: Array, rivals: Rivals) -> Array:
-    """The density of the no-go accumulator finishing first, at its own z-score. It is concave."""
+    """The density of an accumulator finishing first, at its own z-score. It is concave."""
     tails = (jnp.where(races, normal.log_survival(offset + ratio * z), 0) for offset, ratio, races in rivals)
     return sum(tails, -0.5 * z * z - normal.LOG_SQRT_2PI)
 
 
-def _bulk(end: Array, rivals: Rivals) -> tuple[Array, Array]:
-    """Below `end`: the integrand's peak, and the points on either side at which it has become negligible."""
+def _bulk(start: Array, end: Array, rivals: Rivals) -> tuple[Array, Array]:
+    """Between the ends: the integrand's peak, and the points on either side at which it has become negligible."""
 
     def with_slope(z: Array) -> tuple[Array, Array]:
         return jax.jvp(lambda z: _log_integrand(z, rivals), (z,), (jnp.ones_like(z),))
@@ -32,7 +32,7 @@ def _bulk(end: Array, rivals: Rivals) -> tuple[Array, Array]:
         slope, curvature = jax.jvp(lambda z: with_slope(z)[1], (z,), (jnp.ones_like(z),))
         return z - slope / curvature
 
-    peak = jnp.minimum(jax.lax.fori_loop(0, _NEWTON_STEPS, climb, jnp.zeros_like(end)), end)
+    peak = jnp.clip(jax.lax.fori_loop(0, _NEWTON_STEPS, climb, jnp.zeros_like(end)), start, end)
     floor, reach = _log_integrand(peak, rivals) - _FALL, (2 * _FALL) ** 0.5
 
     def close_in(_: int, sides: Array) -> Array:
@@ -43,13 +43,13 @@ def _bulk(end: Array, rivals: Rivals) -> tuple[Array, Array]:
 
 
 @jax.jit
-def _log_nogo_wins(end: Array, rivals: Rivals) -> Array:
+def _log_wins(start: Array, end: Array, rivals: Rivals) -> Array:
     """By Gauss-Legendre rules. The integral does not depend on where they meet, so that needs no gradient."""
-    peak, (left, right) = _bulk(*jax.lax.stop_gradient((end, rivals)))
+    peak, (left, right) = _bulk(*jax.lax.stop_gradient((start, end, rivals)))
     nodes, weights = (
         x.astype(end.dtype).reshape(-1, 1, *[1] * end.ndim) for x in np.polynomial.legendre.leggauss(_NODES)
     )
-    widths = jnp.stack([left, jnp.where(end <= right, end, right)]) - peak
+    widths = jnp.stack([jnp.where(start >= left, start, left), jnp.where(end <= right, end, right)]) - peak
     values = _log_integrand(peak + widths * (nodes + 1) / 2, rivals)
     top = jax.lax.stop_gradient(values.max((0, 1)))
     sides = (jnp.exp(values - top) * weights).sum(0) * widths / 2
@@ -80,4 +80,26 @@ def log_withheld(
     del rivals[nogo]
     log_elapsed = jnp.log(jnp.where((elapsed <= 0) | (elapsed == jnp.inf), 1, elapsed))
     end = jnp.where(elapsed == jnp.inf, _FAR, (log_elapsed - mus[nogo]) / sigmas[nogo])
-    return jnp.where(elapsed <= 0, 0, jnp.logaddexp(unfinished, _log_nogo_wins(end, rivals)))
+    return jnp.where(elapsed <= 0, 0, jnp.logaddexp(unfinished, _log_wins(jnp.full_like(end, -jnp.inf), end, rivals)))
+
+
+def log_answered_between(
+    earliest: Float[ArrayLike, "*#batch"],
+    latest: Float[ArrayLike, "*#batch"],
+    response: Int[ArrayLike, "*#batch"],
+    mu: Float[ArrayLike, "*#batch accumulators"],
+    sigma: Float[ArrayLike, "..."],
+    shift: Float[ArrayLike, "*#batch"] = 0.0,
+    available: Bool[ArrayLike, "..."] | None = None,
+) -> Float[Array, "*batch"]:
+    """Log-probability that accumulator `response` wins between two times. Arguments broadcast as in `log_density`."""
+    response = jnp.asarray(response)
+    since_earliest, _, first = standardise(earliest, mu, sigma, shift, available)
+    since_latest, _, last = standardise(latest, mu, sigma, shift, available)
+    scores, sigmas, present = zip(*last, strict=True)
+    end, own_sigma = winners(scores, response), winners(sigmas, response)
+    start = jnp.where(since_earliest > 0, winners([z for z, _, _ in first], response), -jnp.inf)
+    others = zip(*(losers(x, response) for x in (scores, sigmas, present)), strict=True)
+    rivals = [(z - end * own_sigma / s, own_sigma / s, races) for z, s, races in others]
+    start, end = jnp.broadcast_arrays(start, end)
+    return jnp.where(since_latest > 0, _log_wins(start, end, rivals), -jnp.inf)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Array, Float
 
-from lnr_jax.data.design import Axis, Present, Term, idle_columns
+from lnr_jax.data.design import Axis, Present, Term, basis_of, idle_columns
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.regression.parameter import PERSON, Parameter, labelled
 from lnr_jax.regression.priors import Prior, PriorBook
@@ -16,7 +16,8 @@ from lnr_jax.regression.priors import Prior, PriorBook
 class Cells:
     def __init__(self, parameter: Parameter, term: Term, person: Axis, book: PriorBook, present: Present) -> None:
         self._name, self._term, self.slots = parameter.name, term, term.slots
-        self._idle = idle_columns(term.slots, term.size, present).reshape(term.shape)
+        self.basis = basis_of([term])
+        self._idle = idle_columns(term.slots, self.basis, present).reshape(term.shape)
         self._person_axis = term.axes.index(person) if person in term.axes else None
         self.person_site = None if self._person_axis is None else parameter.name
         self.groupings = [person.dim] if self.person_site else []

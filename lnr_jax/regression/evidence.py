@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from lnr_jax.data.design import Slot, as_matrix
+from lnr_jax.data.design import Slot
 from lnr_jax.regression.linear import Linear
 
 _MAX_JOINT = 1000  # more fixed effects than this are judged one at a time
@@ -27,7 +27,7 @@ def undetermined(linear: Linear, option: Int[np.ndarray, " rows"], trial: Int[np
         options, trials = (values := np.atleast_2d(values)).shape
         return values[option if options > 1 else 0, trial if trials > 1 else 0]
 
-    design = as_matrix([Slot(*map(pick, slot)) for slot in linear.slots], trial.shape, linear.columns)
+    design = linear.matrix([Slot(*map(pick, slot)) for slot in linear.slots], trial.shape)
     gram, columns = sparse.csr_array(design.T @ design), linear.split(np.arange(linear.columns))
     fixed, loose = np.arange(sum(term.size for term in linear.fixed.values())), np.zeros(linear.columns, bool)
     parts = [(fixed, len(fixed) if 0 < len(fixed) <= _MAX_JOINT else 1)]

@@ -14,12 +14,13 @@ from lnr_jax.regression.parameter import Link, unlabelled
 class FittedFormula:
     def __init__(self, name: str, link: Link, text: str, variables: Variables, draws: xr.Dataset) -> None:
         formula, prefix = parse_formula(text), link.prefix + name
-        fixed = variables.code(formula.fixed)
+        fixed = variables.code(formula.fixed, with_basis=True)
         by_cell = bool(fixed) and f"{prefix}_{fixed[0].name}" not in draws
         self.natural = np.asarray if by_cell else link.inverse
         self.variables = [variable for term in fixed for variable in term.variables]
         self._slots, self.groupings = stack(fixed), list[list[Factor]]()
         parts = [unlabelled(draws[name if by_cell else f"{prefix}_{term.name}"], term.axes) for term in fixed]
+        parts = [x if term.basis is None else x @ term.basis.T for x, term in zip(parts, fixed, strict=True)]
         for group in formula.groups:
             factors, terms = variables.grouping(group.by), variables.code(group.terms)
             self.variables += [*factors, *(variable for term in terms for variable in term.variables)]

@@ -21,6 +21,7 @@ from lnr_jax.data.design import (
     Term,
     Variables,
     as_matrix,
+    basis_of,
     idle_columns,
     refuse_aliased,
     reserve,
@@ -33,6 +34,7 @@ from lnr_jax.data.labels import Factor
 from lnr_jax.data.tiles import distinct
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.model import SiteDraws
+from lnr_jax.inference.names import Namespace
 from lnr_jax.inference.outcome import MANY
 from lnr_jax.inference.summary import row_names
 from lnr_jax.numerics.arrow import Values
@@ -48,7 +50,7 @@ _RIDGE = 3.0  # at the start, a group effect is shrunk as if by this many rows a
 
 def build_predictor(parameter: Parameter, text: str, variables: Variables, book: PriorBook) -> Predictor:
     formula = parse_formula(text)
-    fixed = variables.code(formula.fixed)
+    fixed = variables.code(formula.fixed, with_basis=True)
     if not fixed and not formula.groups:
         raise InputError("the formula has no terms.")
     if fixed:
@@ -84,7 +86,9 @@ class Linear:
         for group in sorted(groups, key=lambda group: not group.correlation):
             group.claim_means(unclaimed)
         self.slots, self._edges = stack(fixed), np.cumsum([0, *(t.size for t in fixed), *(g.size for g in groups)])
-        for group, offset in zip(groups, self._edges[len(fixed) :], strict=False):
+        self.basis = basis_of(fixed, sum(group.size for group in groups))
+        extra = self.basis.shape[0] - self.basis.shape[1]
+        for group, offset in zip(groups, self._edges[len(fixed) :] + extra, strict=False):
             self.constants |= group.constants
             self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
         self.columns = int(self._edges[-1])
@@ -93,12 +97,17 @@ class Linear:
                 [np.ones(self._edges[len(fixed)]), *(g.in_use.ravel() for g in groups)]
             )
         reserve(len(self.slots), self.slots)
-        self.idle = idle_columns(self.slots, self.columns, present)
+        self.idle = idle_columns(self.slots, self.basis, present)
         self.person_site = next((group.site for group in groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
         self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]
         self.spread = {name: np.asarray(1 / term.unit) for name, term in self.fixed.items()}
         self.start = self._least_squares()
+
+    def matrix(self, slots: list[Slot], shape: tuple[int, ...]) -> sparse.csr_array:
+        """Return the design of some of this formula's slots, with a column for each coefficient."""
+        design = as_matrix(slots, shape, self.basis.shape[0])
+        return design @ self.basis if any(term.basis is not None for term in self.fixed.values()) else design
 
     def _least_squares(self) -> dict[str, np.ndarray]:
         """Coefficients that come close to the family's guess."""
@@ -109,7 +118,7 @@ class Linear:
         # Trials with the same design enter once, with their mean guess and their number for a weight.
         example, cell = distinct(self.slots, [], np.arange(trials))
         weight = np.sqrt(np.tile(counts := np.bincount(cell), options))
-        design = as_matrix(select(self.slots, example), (options, len(example)), self.columns)
+        design = self.matrix(select(self.slots, example), (options, len(example)))
         means = [np.bincount(cell, own) / counts for own in np.broadcast_to(guess, (options, trials))]
         residual, solution = weight * np.ravel(means), np.zeros(self.columns)
         weighted, fixed_end = sparse.diags_array(weight) @ design, self._edges[len(self.fixed)]
@@ -174,16 +183,18 @@ class Linear:
             found += [x.rename(name) for name, x in by_level.items()]
         return [name for x in found for name in compress(row_names(x), x.values.ravel())]
 
-    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
+    def report(self, draws: SiteDraws) -> Namespace:
         if self.idle.any():  # they are only their priors' draws
             draws = draws | {
                 name: np.where(idle.reshape(draws[name].shape[2:]), np.nan, draws[name])
                 for name, idle in self.split(self.idle).items()
             }
-        variables = self._natural_scale(draws) if self._parameter.link is not IDENTITY else {}
-        variables |= {name: labelled(draws[name], term.axes) for name, term in self.fixed.items()}
+        variables = Namespace()
+        if self._parameter.link is not IDENTITY:
+            variables.add(self._natural_scale(draws))
+        variables.add({name: labelled(draws[name], term.axes) for name, term in self.fixed.items()})
         for group in self.groups:
-            variables |= group.report(draws)
+            variables.add(group.report(draws))
         return variables
 
     def _natural_scale(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
@@ -223,6 +234,8 @@ class Linear:
                 cells = np.ravel_multi_index([f.codes for f in factors], sizes) if factors else np.zeros(1, int)
                 members = as_matrix([Slot(cells, np.ones(1))], shape, math.prod(sizes)).T
                 counts = members.sum(1)
-                design = sparse.diags_array(1 / np.maximum(counts, 1)) @ members @ as_matrix(slots, shape, columns)
+                design = (
+                    sparse.diags_array(1 / np.maximum(counts, 1)) @ members @ self.matrix(slots, shape)[:, :columns]
+                )
                 designs[suffix] = [Axis.of(factor) for factor in factors], design, counts == 0
         return designs

@@ -1,6 +1,6 @@
 """What a family says about a parameter that may follow a formula, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, Bool, Float
-from scipy import special
+from scipy import sparse, special
 
 from lnr_jax.data.design import Axis, Slot
 from lnr_jax.errors import InputError
@@ -47,6 +47,7 @@ class Parameter:
 
 class Predictor(Protocol):
     slots: list[Slot]
+    basis: sparse.csr_array  # from the columns that the slots index to the coefficients
     constants: Any  # the pytree that `sample` takes
     start: dict[str, np.ndarray]
     spread: dict[str, np.ndarray]
@@ -54,12 +55,12 @@ class Predictor(Protocol):
     groupings: list[str]
 
     def sample(self, constants: Any) -> Float[Array, " columns"]:
-        """Declare the NumPyro sites, and return the coefficients that `slots` index."""
+        """Declare the NumPyro sites, and return the coefficients."""
 
     def natural(self, combined: Array) -> Array:
         """The parameter, from the design times the coefficients."""
 
-    def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]: ...
+    def report(self, draws: SiteDraws) -> Mapping[str, xr.DataArray]: ...
 
 
 def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, per_unit: bool = False) -> xr.DataArray:

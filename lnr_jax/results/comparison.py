@@ -34,6 +34,14 @@ class Comparison:
         return "\n\n".join([table, *tests, *self.notes])
 
 
+def _where_they_differ(first: pd.DataFrame, second: pd.DataFrame) -> str:
+    def values(column: pd.Series) -> np.ndarray:
+        return np.sort(pd.util.hash_pandas_object(column, index=False).to_numpy())
+
+    columns = [name for name in first if (values(first[name]) != values(second[name])).any()]
+    return f" in their {listing(columns)}" if columns else ""
+
+
 def _alignments(fits: dict[str, Fitted]) -> dict[str, Int[np.ndarray, " observations"]]:
     """For each fit, its own place of each of the first fit's observations."""
     (first, reference), hashes = next(iter(fits.items())), {}
@@ -43,11 +51,12 @@ def _alignments(fits: dict[str, Fitted]) -> dict[str, Int[np.ndarray, " observat
             cause = f"one has {reference.size:,} {reference.unit}s and the other {fitted.size:,} {fitted.unit}s"
         elif (np.sort(hashes[name]) != np.sort(hashes[first])).any():
             cause = f"{(~np.isin(hashes[name], hashes[first])).sum():,} of their {fitted.unit}s differ"
+            cause += _where_they_differ(reference.identity(), fitted.identity())
         else:
             continue
         raise InputError(
             f"{first} and {name} are fits of different data: {cause}. Fit both to the same rows, with the same "
-            "exclusions, labels and window."
+            "exclusions, labels, scale and window."
         )
     rank = np.argsort(np.argsort(hashes[first], kind="stable"))
     return {name: np.argsort(own, kind="stable")[rank] for name, own in hashes.items()}
@@ -94,6 +103,11 @@ def _by_cross_validation(fits: dict[str, Fitted], places: dict[str, np.ndarray])
 
 
 def _by_likelihood(fits: dict[str, Fitted]) -> Comparison:
+    if weighted := [name for name, fitted in fits.items() if "aic" not in fitted.run]:
+        raise InputError(
+            f"AIC, BIC and likelihood-ratio tests do not hold under the sampling weights of {listing(weighted)}. Use "
+            "the intervals of the parameters in which the models differ, and the fit's own test of the style."
+        )
     columns = ["log_likelihood", "parameters", "aic", "bic"]
     table = pd.DataFrame([[x.run[key] for key in columns] for x in fits.values()], pd.Index(fits, name="fit"), columns)
     table = table.assign(aic_diff=table.aic - table.aic.min(), bic_diff=table.bic - table.bic.min())

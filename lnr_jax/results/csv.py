@@ -20,4 +20,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_summary(folder: Path) -> pd.DataFrame:
-    return pd.read_csv(folder / "summary.csv", index_col="parameter", keep_default_na=False, na_values=[""])
+    table = pd.read_csv(folder / "summary.csv", keep_default_na=False, na_values=[""])
+    if [*table.columns[:3]] != ["parameter", "estimate", "sd"] or table["estimate"].dtype.kind not in "fi":
+        raise ValueError("summary.csv has been saved again in another form. Save it with commas and decimal points")
+    return table.set_index("parameter")

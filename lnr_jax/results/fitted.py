@@ -69,7 +69,10 @@ class Fitted(ABC):
 
     @abstractmethod
     def identity(self) -> pd.DataFrame:
-        """A row for each observation, which is equal in two fits if and only if they saw the same."""
+        """A row for each observation, which is equal in two fits if and only if they saw the same.
+
+        The columns are named so that a message can say what differs.
+        """
 
     @abstractmethod
     def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, Float[np.ndarray, "draws rows"]]:
@@ -110,8 +113,11 @@ class Fitted(ABC):
         variables = {name: (dims, x.reshape(shape), self.observed[name].attrs) for name, x in values.items()}
         return xr.Dataset(variables, {"chain": draws.chain, "draw": draws.draw, self.unit: self.observed[self.unit]})
 
+    def require_room(self, draws: int) -> None:
+        require_memory(40 * self.size * draws, "these predictive draws", "Ask for fewer.")
+
     def predictive(self, draws: xr.Dataset, seed: int) -> xr.Dataset:
-        require_memory(40 * self.size * draw_count(draws), "these predictive draws", "Ask for fewer.")
+        self.require_room(draw_count(draws))
         return self._labelled(draws, self.replicate(draws, np.random.default_rng([seed, 3])))
 
     @cached_property

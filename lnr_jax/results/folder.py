@@ -3,13 +3,13 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from lnr_jax.errors import InputError
-from lnr_jax.files import sync
+from lnr_jax.files import DRAFT_PREFIX, refuse_input, sync
 
 RECORD = "run.json"
 _TABLES = (
@@ -17,6 +17,7 @@ _TABLES = (
     "replicates.csv",
 )  # fmt: skip
 _OURS = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_*.csv", *_TABLES)
+_USUAL = (RECORD, "summary.csv", "posterior.nc", "report.html", "per_person.csv", "per_item.csv", *_TABLES)
 _LOCK, _STAGE, _OLD = ".lnr-jax.lock", ".lnr-jax-saving", "old-"
 _TRIAL_BYTES = 200_000  # about the smallest fit; only a write shows a quota
 
@@ -29,14 +30,42 @@ def read_record(folder: Path) -> dict[str, Any]:
     """Empty unless the folder holds a whole result."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_text("utf-8"))
-        if all((folder / name).exists() for name in record["files"] if name != "report.html"):
+        if record["files"] and all((folder / name).exists() for name in record["files"] if name != "report.html"):
             return record
     return {}
+
+
+def lacks_report(folder: Path) -> bool:
+    """Whether the folder holds a fit whose report was wanted, and then interrupted or removed."""
+    wanted = read_record(folder).get("config", {}).get("report")
+    return bool(wanted) and not (folder / "report.html").exists()
 
 
 def refuse_earlier(folder: Path) -> None:
     if earlier := next((file for name in _OURS for file in folder.glob(name)), None):
         raise InputError(f"{earlier} exists. Choose another folder, or replace the earlier fit with --overwrite.")
+
+
+def _refuse_foreign(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
+    """Only what the folder's record lists is ours to replace, and not even that if it is now an input."""
+    listed = _listed(folder)
+    ours = {*listed, RECORD} if listed else set()
+    for file in (folder / name for name in sorted({*names, *ours})):
+        if file.exists():
+            refuse_input(file, inputs)
+            if file.name not in ours:
+                raise InputError(
+                    f"{file} exists, and no {RECORD} there lists it as a result, so it is never replaced. Move it, "
+                    "or choose another folder."
+                )
+
+
+def check_folder(folder: Path, inputs: Sequence[Path], *, overwrite: bool) -> None:
+    """Refuse before the work whatever would keep its result out of the folder."""
+    _refuse_foreign(folder, _USUAL, inputs)
+    refuse_input(folder / "summary.csv", inputs)  # a pattern of data must not take in the results
+    if not overwrite:
+        refuse_earlier(folder)
 
 
 @contextmanager
@@ -72,7 +101,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
+def staged(folder: Path, inputs: Sequence[Path] = (), *, overwrite: bool) -> Iterator[Path]:
     """A place to write, whose files move into `folder` once all are complete. The user's own files there stay."""
     with claimed(folder):
         (stage := folder / _STAGE).mkdir()
@@ -83,6 +112,7 @@ def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
             try:
                 if not overwrite:
                     refuse_earlier(folder)
+                _refuse_foreign(folder, [file.name for file in stage.iterdir()], inputs)
                 _swap_in(folder)
             except (OSError, InputError) as error:  # such as an old file that a spreadsheet holds open
                 _undo_swap(folder)
@@ -127,3 +157,5 @@ def _clear_stage(folder: Path) -> None:
     if (stage := folder / _STAGE).exists():
         (stage / RECORD).unlink(missing_ok=True)
         shutil.rmtree(stage)
+    for draft in folder.glob(f"{DRAFT_PREFIX}*.npz"):  # of a checkpoint, in a run that was killed
+        draft.unlink()

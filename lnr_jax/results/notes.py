@@ -92,8 +92,13 @@ def _prior_note(run: dict[str, Any]) -> str:
 
 
 def _likelihood_note(run: dict[str, Any]) -> str:
-    if "aic" not in run:
+    if run["method"] != "mml":
         return ""
+    if "aic" not in run:
+        return (
+            "People count by their sampling weights. The standard errors are sandwich estimates, which allow for the "
+            "weights but not for clusters or strata."
+        )
     return (
         f"The log-likelihood is {run['log_likelihood']:.2f} (integration error about "
         f"{run['diagnostics']['log_likelihood_error']:.2f}) with {run['parameters']} parameters; AIC is "

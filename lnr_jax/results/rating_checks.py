@@ -22,11 +22,17 @@ def sums_by(group: Int[np.ndarray, " answers"], groups: int, terms: np.ndarray) 
     return np.array([np.bincount(group, own, groups) for own in terms])
 
 
+def category_counts(ratings: Ratings, codes: Codes) -> Float[np.ndarray, "sets items categories"]:
+    items, width = len(ratings.items), ratings.categories.max()
+    weight = None if ratings.weight is None else ratings.weight[ratings.person]
+    counts = np.array([np.bincount(ratings.item * width + own, weight, items * width) for own in codes])
+    return counts.reshape(len(codes), items, width)
+
+
 def category_use(ratings: Ratings, codes: Codes, advice: str) -> list[Check]:
     """By item, and over all items if they have one scale and few ratings each."""
-    items, width = len(ratings.items), ratings.categories.max()
-    counts = np.array([np.bincount(ratings.item * width + own, minlength=items * width) for own in codes])
-    counts = counts.reshape(len(codes), items, width)
+    width = ratings.categories.max()
+    counts = category_counts(ratings, codes)
     totals = counts.sum(2)
     item, code = np.nonzero((totals[0, :, None] >= MIN_ANSWERS) & (np.arange(width) < ratings.categories[:, None]))
     names = [f"the share of {ratings.scales[j][k]!r} for {ratings.items[j]}" for j, k in zip(item, code, strict=True)]
@@ -51,7 +57,8 @@ def correlate(
     grid: Float[np.ndarray, "items people"], answered: Float[np.ndarray, "items people"], pairs: np.ndarray
 ) -> Float[np.ndarray, "items items"]:
     """Over the `pairs` of answers that each two items have. `grid` is zero where there is no answer."""
-    mean, square = (ratio(x @ answered.T, pairs, MIN_ANSWERS) for x in (grid, grid * grid))
+    mean = ratio(grid @ answered.T, pairs, MIN_ANSWERS)
+    square = ratio((grid * grid) @ np.sign(answered).T, pairs, MIN_ANSWERS)
     variance = square - mean * mean
     covariance = ratio(grid @ grid.T, pairs, MIN_ANSWERS) - mean * mean.T
     return np.where(np.minimum(variance, variance.T) > 1e-4, covariance, np.nan) / np.sqrt(variance * variance.T)
@@ -70,12 +77,14 @@ class ItemGrid:
             ratings.item[self._rows]
         ]
         self.answered = np.zeros((len(self.items), len(ratings.people)), np.float32)
-        self.answered[self._places] = 1
+        # Every sum is of products of two grids, so each carries the root of the weight.
+        self._root = np.float32(1) if ratings.weight is None else np.sqrt(ratings.weight[self._places[1]])
+        self.answered[self._places] = self._root
 
     def __call__(self, codes: Int[np.ndarray, " answers"]) -> Float[np.ndarray, "items people"]:
         """The codes less their item's observed mean. Of repeated ratings, the last counts."""
         grid = np.zeros_like(self.answered)
-        grid[self._places] = codes[self._rows] - self._centres
+        grid[self._places] = (codes[self._rows] - self._centres) * self._root
         return grid
 
     def correlations(self, codes: Codes, people: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +103,7 @@ def item_correlations(ratings: Ratings, codes: Codes, advice: str) -> Check:
     names = [f"the correlation of {labels[a]} and {labels[b]}" for a, b in zip(first, second, strict=True)]
 
     def influence(i: int) -> Float[np.ndarray, "sets people"]:
-        both = grid.answered[first[i]] * grid.answered[second[i]]
+        both = np.sign(grid.answered[first[i]] * grid.answered[second[i]])
         x, y = np.stack([grid(own)[[first[i], second[i]]] * both for own in codes], 1)
         x, y = x / x[0].std(), y / y[0].std()
         return x * y - values[0, i] * (x * x + y * y) / 2

@@ -28,11 +28,18 @@ class FittedRatings(Fitted):
     def identity(self) -> pd.DataFrame:
         ratings = self.ratings
         codes, labels = pd.factorize(np.array([text for scale in ratings.scales for text in scale], object))
-        answer = codes[(np.cumsum(ratings.categories) - ratings.categories)[ratings.item] + ratings.code]
+        first = np.cumsum(ratings.categories) - ratings.categories
+        answer = codes[place := first[ratings.item] + ratings.code]
+        # Its rank among the categories in use, as they were declared: before reverse keys.
+        used = np.bincount(place, minlength=len(codes)) > 0
+        before = np.cumsum([0, *used])
+        above = before[(first + ratings.categories)[ratings.item]] - before[place + 1]
+        rank = np.where(ratings.reverse[ratings.item], above, before[place] - before[first[ratings.item]])
         return pd.DataFrame({
             "person": pd.Categorical.from_codes(ratings.person, ratings.people.astype(str)),
             "item": pd.Categorical.from_codes(ratings.item, ratings.items),
             "answer": pd.Categorical.from_codes(answer, labels),
+            "order on the scale": rank,
         })  # fmt: skip
 
     @property
@@ -42,4 +49,5 @@ class FittedRatings(Fitted):
     def size_in_words(self) -> str:
         ratings = self.ratings
         people = len(np.unique(ratings.person))
-        return f"{len(ratings.code):,} ratings of {len(ratings.items):,} items by {people:,} people"
+        size = f"{len(ratings.code):,} ratings of {len(ratings.items):,} items by {people:,} people"
+        return size if ratings.weight is None else f"{size}, with sampling weights and sandwich standard errors"

@@ -17,9 +17,9 @@ from lnr_jax.inference.outcome import Outcome, per_unit
 from lnr_jax.inference.summary import row_names
 from lnr_jax.results.csv import write_csv
 from lnr_jax.results.drawing import COLOURS, FAINT, finish, panels, plain, scatter
-from lnr_jax.results.folder import RECORD, refuse_earlier, staged
+from lnr_jax.results.folder import RECORD, check_folder, staged
 from lnr_jax.results.report import draw_all, render
-from lnr_jax.results.storage import write_record
+from lnr_jax.results.storage import inputs_of, write_record
 
 LEVEL = 0.01  # of the test of uniform ranks, over all parameters
 MAX_TROUBLED = 0.1  # the share of replicates that may be refused or unconverged
@@ -116,9 +116,8 @@ class Recovery:
         return SimpleNamespace(**{f.__name__: update_wrapper(partial(f, self), f) for f in (estimates, ranks)})
 
     def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
-        if not overwrite:
-            refuse_earlier(Path(folder))
-        with staged(Path(folder), overwrite=overwrite) as stage:
+        check_folder(Path(folder), inputs_of(self.run), overwrite=overwrite)
+        with staged(Path(folder), inputs_of(self.run), overwrite=overwrite) as stage:
             write_csv(self.summary(), stage / "recovery.csv")
             write_csv(self.replicates.set_index("replicate"), stage / "replicates.csv")
             if self.run["config"]["report"]:

@@ -12,15 +12,20 @@ import pandas as pd
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.sources import Source, open_table
-from lnr_jax.devices import use_device
+from lnr_jax.data.table import Moments
+from lnr_jax.devices import for_stored_fit, use_device
 from lnr_jax.errors import ConvergenceWarning, InputError, MisfitWarning
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.results.findings import Findings, make_result
-from lnr_jax.run.config import Config, ConfigFile, Family, family_module
+from lnr_jax.run.config import Config, ConfigFile, Family, data_options, family_module
 from lnr_jax.run.fit import Fit, load
 from lnr_jax.run.fitting import fit_into, run_config
+
+_OF_THE_FIT_ALONE: dict[str, Any] = {
+    "file": None, "items": [], "ignore": [], "only": {}, "weights": None, "weights_are": None,
+}  # fmt: skip
 
 
 def _warn_of_verdict(fit: Fit) -> Fit:
@@ -52,7 +57,7 @@ def fit(
 
     With `out`, the fit is saved to that folder as `lnr-jax fit` saves it, with checkpoints on the way.
     """
-    config = Config.model_validate({"model": model, "data": data or {}, "inference": inference or {}, "report": report})
+    config = Config.of(model, data, inference, report)
     return _warn_of_verdict(_run(config, source, progress, out, overwrite))
 
 
@@ -112,10 +117,13 @@ def score(
         raise InputError("only a fit of the scaled threshold family can score new people.")
     if not run["converged"]:
         warnings.warn("The fit did not converge, so do not report these scores.", ConvergenceWarning, stacklevel=2)
-    reading = {"file": None, "items": [], "ignore": [], "only": {}, "reverse": run["scoring"]["reverse"]} | (data or {})
+    changes = data_options(data)
+    reading = _OF_THE_FIT_ALONE | {"reverse": run["scoring"]["reverse"]}
+    reading |= changes.model_dump(exclude_unset=True) if isinstance(changes, Data) else changes
     config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | reading})
     table = open_table(source, config.data)
-    table.fitted_moments = run["scoring"]["moments"]
+    table.moments = Moments(run["scoring"]["moments"])
     exclude_and_derive(table, config.data)
     scorer = family_module(config.model, "scores").score
-    return scorer(table, config.data, config.model, run["scoring"], config.inference, Progress(show=progress))
+    with use_device(for_stored_fit(config.inference.device)):
+        return scorer(table, config.data, config.model, run["scoring"], config.inference, Progress(show=progress))

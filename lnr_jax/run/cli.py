@@ -1,11 +1,15 @@
 """The `lnr-jax` command. Heavy imports wait until the config has been read."""
 
 import csv
+import io
 import os
+import re
 import shlex
+import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +17,11 @@ from typing import Annotated, Any
 import typer
 
 from lnr_jax.errors import ConvergenceWarning, InputError, nearest
-from lnr_jax.results.folder import claimed, refuse_earlier
+from lnr_jax.files import replacing
+from lnr_jax.results.folder import check_folder, claimed, read_record
+from lnr_jax.run import outputs
 from lnr_jax.run.config import ConfigFile, plain_validation, read_settings
+from lnr_jax.run.outputs import Output, Outputs
 from lnr_jax.run.process import interruptible, join_processes, set_up_process
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
@@ -31,9 +38,23 @@ TEMPLATES = (
     "grm",
     "stm-bayes",
 )
-_ANOTHER_OUT = "Choose another --out, or replace it with --overwrite."
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Program(typer.Typer):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            # On Windows, Typer would expand a pattern such as --data 'raw/*.csv' into several arguments.
+            return super().__call__(*args, windows_expand_args=False, **kwargs)
+        except SystemExit as ending:
+            if ending.code == INTERRUPTED:
+                # All is saved. Threads that are still inside XLA would abort an orderly exit.
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(INTERRUPTED)
+            raise
+
+
+app = _Program(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.", show_default=False)]
 Settings = Annotated[
@@ -62,10 +83,27 @@ def _resumable() -> Iterator[None]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _refuse_existing(*paths: Path, remedy: str) -> None:
-    for path in paths:
-        if path.exists():
-            raise InputError(f"{path} exists. {remedy}")
+def _spare_gpus(*devices: str) -> None:
+    """Call it before JAX is imported, which would take a GPU's memory even to compute on the CPU."""
+    if "cpu" in devices:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+def _device_of(fit: Path) -> str:
+    with suppress(KeyError, TypeError):  # opening the fit says what is wrong with it
+        return read_record(fit)["config"]["inference"]["device"]
+    return "auto"
+
+
+def _parts_of(*fits: Path) -> list[Path]:
+    return [fit / name for fit in fits for name in read_record(fit).get("files", []) if name != "report.html"]
+
+
+def _for_the_shell(text: str) -> str:
+    """Windows's cmd.exe would keep single quotes as part of the name."""
+    if sys.platform == "win32":
+        return text if re.fullmatch(r"[\w.:\\/-]+", text) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def _show_version(wanted: bool) -> None:
@@ -83,6 +121,8 @@ def main(
     Start with: lnr-jax init race study
     """
     set_up_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected output on Windows cannot encode every label
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -114,8 +154,7 @@ def fit(
     ]
     with _plain_errors(), _resumable():
         file, out = ConfigFile(config, settings), out or config.with_name(f"{config.stem}-fit")
-        if file.config.inference.device == "cpu":
-            os.environ.setdefault("JAX_PLATFORMS", "cpu")  # or JAX would take a GPU's memory all the same
+        _spare_gpus(file.config.inference.device)
         speaks = not shared or join_processes(coordinator, processes, process)
         from lnr_jax.inference.progress import Progress
         from lnr_jax.run.fitting import fit_into
@@ -154,23 +193,29 @@ def batch(
     raise typer.Exit(NOT_CONVERGED if result.count(tables.NOT_CONVERGED) and not dry_run else 0)
 
 
-def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: int) -> None:
+def _csv(table: Any) -> Callable[[Path], None]:
     from lnr_jax.results.csv import write_csv
+
+    return partial(write_csv, table)
+
+
+def _write_simulation(file: ConfigFile, design: Path | None, out: Path, seed: int, overwrite: bool) -> None:
+    options, truth_path = file.config.data, outputs.truth_path(out)
+    files = Outputs(
+        Output(out, outputs.is_simulated),
+        Output(truth_path, outputs.TRUTH),
+        inputs=[file.path, design or options.file],
+        overwrite=overwrite,
+    )
+    _spare_gpus(file.config.inference.device)
+    from lnr_jax.devices import for_stored_fit, use_device
     from lnr_jax.run.simulation import simulate as simulate_config
 
-    options = file.config.data
-    with file.locating_errors():
+    with file.locating_errors(), use_device(for_stored_fit(file.config.inference.device)):
         rows, truth = simulate_config(file.config.model, design, data=options, seed=seed)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    rows.to_csv(
-        out, index=False, sep=options.separator or ",", decimal=options.decimal or ".", encoding=options.encoding
-    )
-    write_csv(truth.to_frame(), _truth_path(out))
-    typer.echo(f"Wrote {len(rows):,} rows to {out}, and the true values to {_truth_path(out)}")
-
-
-def _truth_path(data: Path) -> Path:
-    return data.with_suffix(".truth.csv")
+    style = {"sep": options.separator or ",", "decimal": options.decimal or ".", "encoding": options.encoding}
+    files.write(partial(rows.to_csv, index=False, **style), _csv(truth.to_frame()))
+    typer.echo(f"Wrote {len(rows):,} rows to {out}, and the true values to {truth_path}")
 
 
 @app.command()
@@ -184,16 +229,7 @@ def simulate(
 ) -> None:
     """Simulate data from a config's model, with the values in data.simulate and the rest from the priors."""
     with _plain_errors():
-        file = ConfigFile(config, settings or [])
-        if not overwrite:
-            _refuse_existing(out, _truth_path(out), remedy=_ANOTHER_OUT)
-        if (
-            (design := data or file.config.data.file)
-            and out.exists()
-            and (out.resolve() == design.resolve() or out.resolve().match(str(design.resolve())))
-        ):
-            raise InputError(f"{out} holds the design, and is never replaced. Choose another --out.")
-        _write_simulation(file, data, out, seed)
+        _write_simulation(ConfigFile(config, settings or []), data, out, seed, overwrite)
 
 
 @app.command()
@@ -215,28 +251,18 @@ def score(
         changes = read_settings(settings or [])
         if changes.keys() - {"data"}:
             raise InputError("--set can change only the data section here.")
-        if not overwrite or out.resolve() == source.resolve():
-            _refuse_existing(out, remedy="Choose another --out, or replace an earlier result with --overwrite.")
-        from lnr_jax.results.csv import write_csv
+        files = Outputs(Output(out, outputs.SCORES), inputs=[source, *_parts_of(fit)], overwrite=overwrite)
+        _spare_gpus(_device_of(fit))
         from lnr_jax.run.api import score as score_people
         from lnr_jax.run.fit import load
 
         with plain_validation(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             scores = score_people(fitted := load(fit), source, data=changes.get("data"), progress=True)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(scores, out)
+        files.write(_csv(scores))
     typer.echo(f"Wrote {len(scores):,} rows of scores to {out}")
     if not fitted.converged:
         typer.echo("The fit did NOT CONVERGE, so do not report these scores.")
         raise typer.Exit(NOT_CONVERGED)
-
-
-def _write_table(table: Any, out: Path | None) -> None:
-    from lnr_jax.results.csv import write_csv
-
-    if out is not None:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(table, out)
 
 
 @app.command()
@@ -247,18 +273,16 @@ def compare(
 ) -> None:
     """Compare fits of the same data: by PSIS-LOO, WAIC and DIC, or by AIC, BIC and likelihood-ratio tests."""
     with _plain_errors():
-        tests = out and out.with_suffix(".tests.csv")
-        _refuse_existing(*filter(None, [] if overwrite else [out, tests]), remedy=_ANOTHER_OUT)
+        both = [Output(out, outputs.COMPARISON), Output(out.with_suffix(".tests.csv"), outputs.TESTS)] if out else []
+        files = Outputs(*both, inputs=_parts_of(*fits), overwrite=overwrite)
+        _spare_gpus(*map(_device_of, fits))
         from lnr_jax.run.workflow import compare as compare_fits
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             found = compare_fits(*fits)
         typer.echo(found)
-        _write_table(found.table, out)
-        if len(found.tests):
-            _write_table(found.tests.set_index("smaller"), tests)
-        elif tests:
-            tests.unlink(missing_ok=True)  # an earlier comparison's
+        if out:
+            files.write(_csv(found.table), _csv(found.tests.set_index("smaller")) if len(found.tests) else None)
     raise typer.Exit(0 if found.converged else NOT_CONVERGED)
 
 
@@ -277,7 +301,8 @@ def predict(
 ) -> None:
     """Predict a race's accuracy and mean times in conditions, or their contrasts, beside the observed ones."""
     with _plain_errors():
-        _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
+        files = out and Outputs(Output(out, outputs.PREDICTIONS), inputs=_parts_of(fit), overwrite=overwrite)
+        _spare_gpus(_device_of(fit))
         from lnr_jax.run.fit import load
 
         wanted: dict[str, list[str] | None] = {}
@@ -288,7 +313,8 @@ def predict(
         fitted = load(fit)
         table = (fitted.contrast if contrast else fitted.predict)(wanted, race_only=race_only)
         typer.echo(f"{table.to_string(float_format='{:.3f}'.format, na_rep='')}\n{table.attrs['note']}")
-        _write_table(table, out)
+        if files:
+            files.write(_csv(table))
     if fitted.misfits:
         typer.echo("\n- ".join(["MISFIT: the model does not reproduce all of the data.", *fitted.misfits]))
     if not fitted.converged:
@@ -304,16 +330,16 @@ def report(
 ) -> None:
     """Write the report of a saved fit. The fit's own report.html is made afresh."""
     with _plain_errors():
-        _refuse_existing(*filter(None, [] if overwrite else [out]), remedy=_ANOTHER_OUT)
+        files = out and Outputs(Output(out, outputs.REPORT), inputs=_parts_of(fit), overwrite=overwrite)
+        _spare_gpus(_device_of(fit))
         from lnr_jax.results.storage import add_report
         from lnr_jax.run.fit import load
 
         page = load(fit).report()
-        if out is None:
-            add_report(fit, page)
+        if files:
+            files.write(lambda draft: draft.write_text(page, "utf-8"))
         else:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            out.write_text(page, "utf-8")
+            add_report(fit, page, outputs.REPORT)
     typer.echo(f"Wrote {out or fit / 'report.html'}")
 
 
@@ -332,12 +358,12 @@ def recover(
     with _plain_errors():
         file = ConfigFile(config, [*(settings or []), *([] if seed is None else [f"inference.seed={seed}"])])
         out = out or config.with_name(f"{config.stem}-recovery")
+        _spare_gpus(file.config.inference.device)
         from lnr_jax.inference.progress import Progress
         from lnr_jax.run.workflow import recover_config
 
         with claimed(out), file.locating_errors():
-            if not overwrite:
-                refuse_earlier(out)
+            check_folder(out, [*filter(None, [data, file.config.data.file])], overwrite=overwrite)
             study = recover_config(file.config, data, replicates, calibrate, Progress(show=True))
             study.save(out, overwrite=overwrite)
     typer.echo(f"\n{study}\nResults are in {out}")
@@ -358,7 +384,10 @@ def init(
             path for up in (1, 2) if (path := Path(__file__).parents[up] / "configs" / f"{template}.yaml").exists()
         )
         config, data = folder / source.name, folder / "data.csv"
-        _refuse_existing(config, data, _truth_path(data), remedy="Choose another folder.")
-        _write_simulation(ConfigFile(source), None, data, seed=0)
-        config.write_text(source.read_text("utf-8").replace("# file: data.csv", "file: data.csv"), "utf-8")
-    typer.echo(f"Fit them with: lnr-jax fit {shlex.quote(str(config))}")
+        for path in (config, data, outputs.truth_path(data)):
+            if path.exists():
+                raise InputError(f"{path} exists. Choose another folder.")
+        _write_simulation(ConfigFile(source), None, data, seed=0, overwrite=False)
+        with replacing(config) as draft:
+            draft.write_text(source.read_text("utf-8").replace("# file: data.csv", "file: data.csv"), "utf-8")
+    typer.echo(f"Fit them with: lnr-jax fit {_for_the_shell(str(config))}")

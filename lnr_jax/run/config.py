@@ -33,12 +33,29 @@ def family_module(model: Family, name: str) -> Any:
     return import_module(f"lnr_jax.{model.family}.{name}")
 
 
+def data_options(data: Any) -> Data | dict[str, Any]:
+    """Return a Python call's `data`, which is easily mistaken for the place of the table."""
+    if not isinstance(data, Data | dict | None):
+        raise InputError(
+            f"data= takes the options for reading a table, not a {type(data).__name__}. Pass the table or its path as "
+            "the second argument."
+        )
+    return data or {}
+
+
 class Config(Options):
     data: Data = Data()
     model: Family = Race()
     inference: Inference = Inference()
     report: bool = True
     """Write report.html."""
+
+    @classmethod
+    def of(cls, model: Any, data: Any, inference: Any = None, report: bool = True) -> Self:
+        """Make one from the arguments of a Python call."""
+        return cls.model_validate(
+            {"model": model, "data": data_options(data), "inference": inference or {}, "report": report}
+        )
 
     @field_validator("model", mode="before")
     @classmethod
@@ -63,18 +80,37 @@ class Config(Options):
 
 
 class _Constructor(RoundTripConstructor):
-    """A number remembers its spelling, since as a label 007 is not 7, nor 1.10 the same as 1.1."""
+    """Labels stay as they were typed: 007 is not 7, 1_1 is not 11, and 2024-01-05 is no date."""
 
-    def spelled(self, node: Any) -> Any:
-        number = self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
-        if not re.fullmatch(r"0\d+|\d+\.\d*[1-9]0+", node.value):
-            return number
-        kind = int if isinstance(number, int) else float
-        return type("Spelled", (kind,), {"__str__": lambda _: node.value})(number)
+    def whole_number(self, node: Any) -> Any:
+        """Options that take numbers read them from text too."""
+        return self.construct_yaml_int(node) if re.fullmatch(r"[-+]?(0|[1-9]\d*)", node.value) else node.value
+
+    def decimal_number(self, node: Any) -> Any:
+        """It may be a label or a value, so it is a number that remembers its spelling."""
+        number = float(self.construct_yaml_float(node))
+        is_plain = re.fullmatch(r"\+.*|-?\..*|-?\d+\.0*", node.value)
+        return number if is_plain else _Spelled(number, node.value)
+
+    def date(self, node: Any) -> str:
+        return node.value
 
 
-for _tag in ("int", "float"):
-    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.spelled)
+class _Spelled(float):
+    text: str
+
+    def __new__(cls, number: float, text: str = "") -> Self:
+        spelled = super().__new__(cls, number)
+        spelled.text = text
+        return spelled
+
+    def __str__(self) -> str:
+        return self.text
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.decimal_number)
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.date)
 
 
 def _refuse_excess(text: str, source: str) -> None:

@@ -11,7 +11,7 @@ def digest(*parts: object) -> str:
 
 
 def fingerprint(config: Config, data_hash: str) -> str:
-    """Of the options that were given, so that a release with more of them leaves it as it was."""
+    """Hash the options that were given, which cannot change later, so that a finished batch outlasts an upgrade."""
     passed_over = {"file", "checkpoint_seconds", "family"}
     sections = (
         x.model_dump(exclude_unset=True, exclude=passed_over) for x in (config.data, config.model, config.inference)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, update_wrapper
+from functools import cached_property, partial, update_wrapper, wraps
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import xarray as xr
 
 from lnr_jax.data.stored import restore_table
 from lnr_jax.data.table import Table
+from lnr_jax.devices import for_stored_fit, use_device
 from lnr_jax.errors import InputError
 from lnr_jax.results import storage
 from lnr_jax.results.fitted import Fitted, draw_count, thinned
@@ -26,7 +27,21 @@ from lnr_jax.run.config import Config, family_module
 
 Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
 
+Method = TypeVar("Method", bound=Callable)
+
+MAX_DRAWS = 100_000
 _APPLIED = {"exclude": [], "derive": {}, "wide": {}, "key": {}, "exclude_constant": False, "simulate": None}
+
+
+def on_its_device(method: Method) -> Method:
+    """Run a function of a fit on the device that the fit's config asks for."""
+
+    @wraps(method)
+    def run(fit: "Fit", *args: Any, **kwargs: Any) -> Any:
+        with use_device(for_stored_fit(fit.run["config"]["inference"].get("device", "auto"))):
+            return method(fit, *args, **kwargs)
+
+    return cast(Method, run)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +57,12 @@ class Fit(Result):
                 "this needs the data, which the fit does not hold. Fit it again, with one of the families."
             )
         config = Config.model_validate(self.run["config"] | {"data": self.run["config"]["data"] | _APPLIED})
-        return restore_table(self.posterior["source"].to_dataset(), config.data.letter_case), config
+        return restore_table(
+            self.posterior["source"].to_dataset(), config.data.letter_case, config.data.zero_padding
+        ), config
 
     @cached_property
+    @on_its_device
     def fitted(self) -> Fitted:
         table, config = self._reread()
         return family_module(config.model, "fitted").FittedModel(self, table, config.data, config.model)
@@ -67,25 +85,30 @@ class Fit(Result):
         prior = prior.assign_coords(chain=[0], draw=np.arange(count))
         return {"prior": prior, "prior_predictive": self.fitted.predictive(prior, seed)}
 
+    @on_its_device
     def with_predictive(self, draws: int | None = None, seed: int | None = None) -> Self:
         """A copy with ArviZ's groups `observed_data`, `posterior_predictive`, `prior` and `prior_predictive`.
 
         By default there are 100 draws, or fewer for over 80,000 observations. The last two need proper priors.
         """
         fitted, usual = self.fitted, draws is None and seed is None
-        if (draws := fitted.usual_replicates if draws is None else draws) < 1:
-            raise InputError("ask for at least one draw.")
+        draws = fitted.usual_replicates if draws is None else draws
+        if not 1 <= draws <= MAX_DRAWS:
+            raise InputError(f"ask for at least one draw, and at most {MAX_DRAWS:,}.")
+        fitted.require_room(draws)
         seed = self.run["config"]["inference"]["seed"] if seed is None else seed
         prior = self._prior_groups(draws, seed)
         predicted = fitted.predicted if usual else fitted.predictive(thinned(fitted.posterior, draws), seed)
         return self._with({"observed_data": fitted.observed, "posterior_predictive": predicted} | prior)
 
+    @on_its_device
     def with_log_likelihood(self) -> Self:
         """A copy with ArviZ's group `log_likelihood`, a number for every draw and observation."""
         if self.run["method"] == "mml" or self.run["config"].get("model", {}).get("ar1"):
             raise InputError("neither maximum likelihood nor AR(1) fits have a log-likelihood by draw and observation.")
         return self._with({"observed_data": self.fitted.observed, "log_likelihood": self.fitted.log_likelihood()})
 
+    @on_its_device
     def with_checks(self) -> Self:
         """A copy with the verdict on fit, which a new fit already has: `fits_data`, `misfits` and `fit_checks`."""
         misfits, table = self.fitted.adequacy()
@@ -97,6 +120,7 @@ class Fit(Result):
     def _with(self, groups: dict[str, xr.Dataset]) -> Self:
         return replace(self, posterior=self.posterior.assign({name: xr.DataTree(x) for name, x in groups.items()}))
 
+    @on_its_device
     def _of_race(self, conditions: Conditions, seed: int, **options: bool) -> pd.DataFrame:
         if self.fitted.unit != "trial":
             raise InputError("predictions and contrasts by condition are for the race. Use with_predictive().")
@@ -122,13 +146,14 @@ class Fit(Result):
         """The report's pictures, as functions that return matplotlib figures."""
         from lnr_jax.results.chains import chains
 
-        def of_model(draw: Callable, *args: Any, **kwargs: Any) -> Any:
-            return draw(self.fitted, *args, **kwargs)
+        @on_its_device
+        def of_model(fit: Fit, draw: Callable, *args: Any, **kwargs: Any) -> Any:
+            return draw(fit.fitted, *args, **kwargs)
 
         own: Sequence[Callable] = []
         if self.has_data:
             own = family_module(Config.model_validate(self.run["config"]).model, "pictures").PICTURES
-        bound = {draw.__name__: update_wrapper(partial(of_model, draw), draw) for draw in own}
+        bound = {draw.__name__: update_wrapper(partial(of_model, self, draw), draw) for draw in own}
         return SimpleNamespace(chains=update_wrapper(partial(chains, self), chains), **bound)
 
     def methods(self) -> str:
@@ -136,6 +161,7 @@ class Fit(Result):
         formulas = "; ".join(f"{name} ~ {text}" for name, text in self.run.get("formulas", {}).items())
         return methods_paragraph(self.run, self.fitted.model_in_words() if self.has_data else formulas)
 
+    @on_its_device
     def report(self) -> str:
         """The text of report.html."""
         from lnr_jax.results.report import render_fit
@@ -171,4 +197,6 @@ def load(folder: Path | str) -> Fit:
     model = run["config"].get("model", {})
     if model.get("family") == "thresholds":
         model.setdefault("trait_sd", "1")  # release 0.1 had no such option, and gave everyone the same sd
+    if model.get("family") == "race":
+        run["config"]["data"].setdefault("resolution", 0)  # and it took all times as exact
     return Fit(posterior, run, summary)

@@ -1,12 +1,15 @@
 """Running a config: reading its data, fitting, and keeping the result in a folder."""
 
+import operator
+import os
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 import jax
+import xarray as xr
 
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
@@ -18,9 +21,10 @@ from lnr_jax.errors import InputError, blame
 from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.cohort import on_its_own
 from lnr_jax.inference.mesh import from_first_process, make_mesh, same_in_all_processes
+from lnr_jax.inference.names import refuse_equal_rows
 from lnr_jax.inference.progress import Progress
 from lnr_jax.results.findings import Findings, make_result, versions
-from lnr_jax.results.folder import KeptAsideError, claimed, read_record, refuse_earlier
+from lnr_jax.results.folder import KeptAsideError, check_folder, claimed, lacks_report, read_record
 from lnr_jax.run.config import Config, Family, family_module
 from lnr_jax.run.fingerprint import digest, fingerprint
 from lnr_jax.run.fit import Fit, load
@@ -36,6 +40,9 @@ class Study(Protocol):
 
     def audit(self) -> list[str]: ...
 
+    def outline(self) -> xr.Dataset:
+        """One draw of whatever parameters are named after the user's columns."""
+
     def model(self) -> Any:
         """What an engine takes, to estimate the parameters and no more."""
 
@@ -50,7 +57,9 @@ def _open_study(config: Config, source: Source | Table | None) -> tuple[Table, S
     else:
         raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
     exclude_and_derive(table, config.data)
-    return table, family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
+    study = family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
+    refuse_equal_rows(study.outline())
+    return table, study
 
 
 def check_config(config: Config, source: Source | Table | None = None, *, here: bool) -> Hashable | None:
@@ -76,6 +85,7 @@ def run_config(config: Config, source: Source | Table | None, progress: Progress
             "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
         }
         fit = make_result(Fit, study.run(progress), record, progress.seconds, stored)
+        fit.run["warnings"] = [*table.doubts, *fit.run["warnings"]]
         try:
             with progress.phase("verdict"):
                 fit = fit.with_checks()
@@ -100,21 +110,17 @@ def _save(fit: Fit, folder: Path, overwrite: bool) -> None:
         raise InputError(problem) from None
 
 
-def _claim_for_all(held: ExitStack, folder: Path, overwrite: bool, inputs: str) -> None:
-    """The first process holds the folder. All stop together, since any that went on would wait for ever."""
+def _in_first_process(work: Callable[[], object]) -> None:
+    """The others wait for it here, and all stop together, since any that went on would wait for ever."""
 
-    def claim() -> bytes:
+    def outcome() -> bytes:
         try:
-            held.enter_context(claimed(folder))
-            if not overwrite:
-                refuse_earlier(folder)
+            work()
         except InputError as error:
             return str(error).encode()
         return b""
 
-    if not same_in_all_processes(inputs.encode()):
-        raise InputError("the processes were given different configs, data or versions.")
-    if problem := from_first_process(claim):
+    if problem := from_first_process(outcome):
         raise InputError(problem.decode())
 
 
@@ -127,6 +133,9 @@ def _open_earlier(folder: Path, progress: Progress) -> Fit:
             "Choose another folder, or replace it with --overwrite."
         )
     progress.announce(f"{folder} holds this very fit already. --overwrite runs it again.")
+    if lacks_report(folder):
+        progress.announce("Finishing its report.")
+        _save(fit, folder, overwrite=True)
     return fit
 
 
@@ -134,34 +143,37 @@ def fit_into(
     folder: Path, config: Config, source: Source | Table | None, progress: Progress, *, overwrite: bool,
     inputs: str = "",
 ) -> Fit:  # fmt: skip
-    """With checkpoints. Without `overwrite`, a finished fit of the same inputs is opened instead.
+    """Fit with checkpoints, and save. Without `overwrite`, a finished fit of the same inputs is opened instead.
 
     `inputs` is the fingerprint, if the caller has its own, as it must if it has opened the table.
     """
     source, options = config.data.file if source is None else source, config.inference
     with blame(*(("data", "file") if source is config.data.file else ())):
         inputs = inputs or fingerprint(config, "" if source is None else hash_source(source))
+    files = [Path(file) for file in (source, config.data.file) if isinstance(file, str | os.PathLike)]
     with use_device(options.device), ExitStack() as held:
         key = digest(inputs, versions(), current_device().platform, options.devices == "all" and jax.device_count())
-        if shared := options.devices == "all" and jax.process_count() > 1:
-            _claim_for_all(held, folder, overwrite, key)
-        else:
-            held.enter_context(claimed(folder))
-        writes = not (shared and jax.process_index())
-        seconds = options.checkpoint_seconds if writes else None
+        shared = options.devices == "all" and jax.process_count() > 1
+        if shared and not same_in_all_processes(key.encode()):
+            raise InputError("the processes were given different configs, data or versions.")
+        as_writer = _in_first_process if shared else operator.call
+        as_writer(lambda: held.enter_context(claimed(folder)))
+        seconds = None if shared and jax.process_index() else options.checkpoint_seconds
         progress.checkpoints = checkpoints = Checkpoints(progress, folder, key, seconds, shared=shared)
-        if not (overwrite or shared):
-            if read_record(folder).get("inputs") == inputs:
-                checkpoints.discard()
-                return _open_earlier(folder, progress)
-            refuse_earlier(folder)
+        if not (overwrite or shared) and read_record(folder).get("inputs") == inputs:
+            checkpoints.discard()
+            return _open_earlier(folder, progress)
+        as_writer(lambda: check_folder(folder, files, overwrite=overwrite))
+
+        def keep(fit: Fit) -> None:
+            with on_its_own():
+                _save(fit, folder, overwrite)
+            checkpoints.discard()
+
         try:
             fit = run_config(config, source, progress)
             fit.run.update(inputs=inputs, resumed=checkpoints.resumed)
-            if writes:
-                with on_its_own():
-                    _save(fit, folder, overwrite)
-                checkpoints.discard()
+            as_writer(lambda: keep(fit))  # a process that ended early would soon take the others down with it
         except BaseException:
             checkpoints.flush()
             raise

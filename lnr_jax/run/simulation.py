@@ -19,7 +19,7 @@ def simulate(
     """
     from lnr_jax.regression.simulation import true_values
 
-    options = Config.model_validate({"model": model, "data": data or {}}).data
+    options = Config.of(model, data).data
     design = options.file if design is None else design
     table = None if design is None else open_table(design, options)
     made, truth = family_module(model, "simulation").Simulator(table, options, model)(seed)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from lnr_jax.data.options import Data, Simulation
 from lnr_jax.data.sources import Source, open_table
+from lnr_jax.devices import use_device
 from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from lnr_jax.results.recovery import Recovery
 
 REPLICATE_ESS, REPLICATE_DRAWS = 100, 1000  # what a replicate aims for, and its budget a chain
+MAX_REPLICATES = 100_000
 _GIVE_UP = 20  # refused replicates, if none was fitted
 _BATCH_ROWS = 400_000  # of the replicates that are in memory at once
 
@@ -44,18 +46,19 @@ def compare(*fits: Fit | Path | str | Mapping[str, Fit | Path | str]) -> Compari
             warnings.warn(
                 f"{name} did not converge, so do not report this comparison.", ConvergenceWarning, stacklevel=2
             )
-    return compare_fitted({name: fit.fitted for name, fit in opened.items()})
+    on_cpu = any(fit.run["config"]["inference"]["device"] == "cpu" for fit in opened.values())
+    with use_device("cpu" if on_cpu else "auto"):
+        return compare_fitted({name: fit.fitted for name, fit in opened.items()})
 
 
 def recover_config(
     config: Config, design: Source | None, replicates: int, calibrate: bool, progress: Progress
 ) -> "Recovery":
-    from lnr_jax.devices import use_device
     from lnr_jax.inference.batch import estimate_all
     from lnr_jax.results.recovery import Recovery, score_replicate
 
-    if replicates < 2:
-        raise InputError("a recovery study takes at least 2 replicates.")
+    if not 2 <= replicates <= MAX_REPLICATES:
+        raise InputError(f"a recovery study takes at least 2 replicates, and at most {MAX_REPLICATES:,}.")
     began, data, options = time.perf_counter(), config.data, config.inference
     simulation, design = data.simulate or Simulation(), data.file if design is None else design
     from_priors = calibrate or not simulation.parameters
@@ -118,5 +121,5 @@ def recover(
 
     With `calibrate`, or with no values in `data.simulate`, all come from the priors: simulation-based calibration.
     """
-    config = Config.model_validate({"model": model, "data": data or {}, "inference": inference or {}})
+    config = Config.of(model, data, inference)
     return recover_config(config, design, replicates, calibrate, Progress(show=progress))

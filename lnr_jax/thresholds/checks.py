@@ -1,6 +1,7 @@
 """What the verdict on fit compares for a questionnaire, beyond what it does for any ratings."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,11 @@ def _extremes(questionnaire: Questionnaire, codes: Codes) -> Check:
     ratings = questionnaire.ratings
     at_an_end = (codes == 0) | (codes == ratings.categories[ratings.item] - 1)
     shares = 100 * ratio(sums_by(ratings.person, len(ratings.people), at_an_end), questionnaire.answers)
-    sd = np.nanstd(shares, 1, keepdims=True)
+    answered = questionnaire.answers > 0
+    average = partial(
+        np.average, axis=1, weights=None if ratings.weight is None else ratings.weight[answered], keepdims=True
+    )
+    sd = np.sqrt(average((shares[:, answered] - average(shares[:, answered])) ** 2))
     advice = "Try model.variant set to stm." if questionnaire.options.variant != "stm" else "Try another model.variant."
     return Check(EXTREMES, ["the sd of their shares of extreme answers"], sd, EXTREMES_TOLERANCE * sd[0] + 0.1, advice)
 

@@ -11,6 +11,7 @@ from numpyro import distributions as dist
 
 from lnr_jax.data.design import Axis
 from lnr_jax.inference.model import Model, SiteDraws
+from lnr_jax.inference.names import Namespace
 from lnr_jax.regression.parameter import PERSON, labelled
 from lnr_jax.regression.priors import Prior, PriorBook
 from lnr_jax.thresholds.coordinates import rough_slopes, rough_thresholds
@@ -19,6 +20,7 @@ from lnr_jax.thresholds.questionnaire import Questionnaire
 from lnr_jax.thresholds.variables import name_parameters, trait_axes
 
 _LOGITS = "logits_"  # begins the sites that record `Parameters`
+TRAIT_ROOT = "root of trait_correlation"  # a site; no covariate's effect can be named so
 
 
 class Arrays(NamedTuple):
@@ -108,7 +110,7 @@ class ThresholdModel:
         }
         if self._concentration:
             found["trait_root"] = numpyro.sample(
-                "trait_root", dist.LKJCholesky(self.likelihood.traits, self._concentration)
+                TRAIT_ROOT, dist.LKJCholesky(self.likelihood.traits, self._concentration)
             )
         if "style_sd" in own:
             found |= {"style_sd": own["style_sd"], "style_mean": own.get("log_style_mean", -(own["style_sd"] ** 2) / 2)}
@@ -162,10 +164,11 @@ class ThresholdModel:
         scores = {"trait": (draws["trait"].astype(np.float32), trait_axes(self.questionnaire))}
         if "log_style" in draws:
             scores["style"] = np.exp(draws["log_style"], dtype=np.float32), []
-        people = {
-            n: labelled(self.in_data_order(x, 2), [person, *axes], per_unit=True) for n, (x, axes) in scores.items()
-        }
-        return name_parameters(self.questionnaire, None, parameters_in(draws)).assign(people)
+        variables = Namespace()
+        variables.add(name_parameters(self.questionnaire, None, parameters_in(draws)))
+        for name, (values, axes) in scores.items():
+            variables[name] = labelled(self.in_data_order(values, 2), [person, *axes], per_unit=True)
+        return xr.Dataset(dict(variables))
 
     def model(self, loadings: Float[np.ndarray, " items"]) -> Model:
         questionnaire, options = self.questionnaire, self.questionnaire.options

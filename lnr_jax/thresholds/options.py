@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lnr_jax.data.options import RATING_OPTIONS, Contrasts, Texts
+from lnr_jax.data.options import RATING_OPTIONS, WEIGHT_OPTIONS, Contrasts, Texts
 from lnr_jax.errors import InputError
 from lnr_jax.options import Options, Text
 
@@ -27,7 +27,7 @@ class Dif(Options):
 class Thresholds(Options):
     """Ratings that follow from a trait and from a style of using the scale."""
 
-    data_options: ClassVar[tuple[str, ...]] = RATING_OPTIONS
+    data_options: ClassVar[tuple[str, ...]] = (*RATING_OPTIONS, *WEIGHT_OPTIONS)
 
     family: Literal["thresholds"] = "thresholds"
     """The model family."""

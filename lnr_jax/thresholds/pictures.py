@@ -26,6 +26,7 @@ from lnr_jax.results.drawing import (
     plain,
     scatter,
 )
+from lnr_jax.results.rating_checks import category_counts
 from lnr_jax.thresholds.fitted import FittedModel
 from lnr_jax.thresholds.scores import score_names
 
@@ -87,13 +88,11 @@ def category_use(fitted: FittedModel) -> Figure:
     few people with no extreme answers, and too few with many.
     """
     ratings, codes, extremes = fitted.ratings, fitted.beside_replicates("response"), _extremes(fitted)
-    width, items = ratings.categories.max(), len(ratings.items)
-    counts = np.array([np.bincount(ratings.item * width + own, minlength=items * width) for own in codes])
-    counts = counts.reshape(-1, items, width)
-    answered = extremes[:, fitted.questionnaire.answers > 0]
-    by_count = np.array([np.bincount(own, minlength=answered.max() + 1) for own in answered]) / answered.shape[1]
+    width, counts = ratings.categories.max(), category_counts(ratings, codes)
+    weight = (fitted.questionnaire.answers > 0) * (1 if ratings.weight is None else ratings.weight)
+    by_count = np.array([np.bincount(own, weight, extremes.max() + 1) for own in extremes]) / weight.sum()
     figure, (overall, by_item, by_person) = panels(3, 3, 3)
-    for ax, shares in ((overall, counts.sum(1) / fitted.size), (by_person, by_count)):
+    for ax, shares in ((overall, counts.sum(1) / counts[0].sum()), (by_person, by_count)):
         _, lower, upper = band(shares[1:])
         ax.vlines(range(len(lower)), lower, upper, COLOURS[5], lw=min(9, 130 / len(lower)))
         ax.plot(band(shares[1:])[0], color=COLOURS[5], lw=1, label="predicted")

@@ -53,7 +53,8 @@ class Questionnaire:
         wanted = [item for items in members.values() for item in items]
         self.ratings = ratings = read_ratings(table, data, wanted, covariates)
         self.items, self.traits = ratings.items, list(members)
-        self.trait_of = np.array([_trait_of(item, members) for item in self.items])
+        sets = [set(items) for items in members.values()]
+        self.trait_of = np.array([_trait_of(item, sets) for item in self.items])
         if len(members) > MAX_TRAITS:
             raise InputError(f"the limit is {MAX_TRAITS} traits.", ("model", "traits"))
         self.response = self._matrix()
@@ -90,7 +91,7 @@ class Questionnaire:
             item, person = divmod(cell, len(ratings.people))
             raise InputError(
                 f"{self.table.source}: person {ratings.people[person]!r} answers item {self.items[item]!r} more than "
-                "once. This model takes one answer: choose it with data.exclude."
+                "once. This model takes one answer: choose it by its occasion, not by its value, with data.exclude."
             )
         return response
 
@@ -133,8 +134,8 @@ class Questionnaire:
         ]
 
 
-def _trait_of(item: str, members: dict[str, list[str]]) -> int:
-    found = [t for t, items in enumerate(members.values()) if item in items] if members else [0]
+def _trait_of(item: str, members: list[set[str]]) -> int:
+    found = [t for t, items in enumerate(members) if item in items] if members else [0]
     if len(found) != 1:
         raise InputError(f"item {item!r} is in {len(found)} traits, and must be in one.", ("model", "traits"))
     return found[0]

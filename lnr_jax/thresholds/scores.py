@@ -1,6 +1,7 @@
 """People's traits and styles, with a row for each row of the data."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,10 @@ def from_draws(posterior: xr.Dataset) -> tuple[Float[np.ndarray, "scores people"
 def reliability(questionnaire: Questionnaire, scores: Scores) -> dict[str, float]:
     """The share of each score's variance that lies between the people's posterior means."""
     mean, sd = (x[:, questionnaire.answers > 0] for x in scores[:2])
-    total = mean.var(1) + (sd**2).mean(1)
-    named = zip(score_names(questionnaire), mean.var(1), total, strict=True)
+    weight = questionnaire.ratings.weight
+    average = partial(np.average, axis=1, weights=None if weight is None else weight[questionnaire.answers > 0])
+    variance = average((mean - average(mean)[:, None]) ** 2)
+    named = zip(score_names(questionnaire), variance, variance + average(sd**2), strict=True)
     return {name: float(between / total) for name, between, total in named if name != "style" and total > 1e-9}
 
 
@@ -76,7 +79,7 @@ def scoring_record(questionnaire: Questionnaire, likelihood: Likelihood, paramet
         "possible": likelihood.possible,
         "parameters": {name: x.tolist() for name, x in parameters._asdict().items() if x is not None},
         "levels": questionnaire.variables.levels,
-        "moments": questionnaire.table.moments,
+        "moments": questionnaire.table.moments.record(),
     }
 
 
@@ -87,9 +90,14 @@ def score(
     if data.items or data.ignore:
         raise InputError("the items are those of the fit.", ("data", "items" if data.items else "ignore"))
     data = data.model_copy(update={"items": record["items"]})
-    if data.item and (absent := sorted(set(record["items"]) - set(item_names(table, data)))):
+    given = item_names(table, data) if data.item else record["items"]
+    fitted, present = ({name.casefold() for name in names} for names in (record["items"], given))
+    if unknown := [name for name in given if name.casefold() not in fitted]:
+        table.doubts.append(f"The answers to {listing(unknown)} are not used, since the fit has no such item.")
+    if absent := [name for name in record["items"] if name.casefold() not in present]:
+        table.doubts.append(f"Nobody answered these items of the fit: {listing(absent)}. Check their spelling.")
         blanks = table.frame.iloc[[0] * len(absent)].astype(object)
-        blanks[table.find(data.item)], blanks[table.find(data.response) or data.response] = absent, ""
+        blanks[table.find(data.item or "")], blanks[table.find(data.response) or data.response] = absent, ""
         table = replace(table, frame=pd.concat([table.frame, blanks]))
     model = model.model_copy(update={"traits": record["traits"]})
     questionnaire = Questionnaire(table, data, model, record["levels"])
@@ -98,7 +106,9 @@ def score(
     possible, response = np.array(record["possible"]), questionnaire.response
     unseen = (response != MISSING) & ~possible[response, np.arange(len(response))[:, None]]
     response[unseen], questionnaire.answers = MISSING, questionnaire.answers - unseen.sum(0)
-    progress.say("\n".join([*table.audit(), *questionnaire.ratings.audit]))
+    progress.say("\n".join([*replace(table, doubts=[]).audit(), *questionnaire.ratings.audit]))
+    for doubt in table.doubts:
+        progress.warn(doubt)
     if unseen.any():
         items = listing(np.array(questionnaire.items)[unseen.any(1)])
         progress.warn(f"{unseen.sum():,} answers to {items} are not used: nobody in the fit chose their category.")

@@ -16,7 +16,7 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.regression.ratings import rating_design, write_ratings
 from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, site_sampler, stack_draws
-from lnr_jax.thresholds.model import Arrays, ThresholdModel
+from lnr_jax.thresholds.model import TRAIT_ROOT, Arrays, ThresholdModel
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire
 
@@ -57,7 +57,7 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
         matrix.T[np.triu_indices(len(matrix), 1)] = values
         if np.linalg.eigvalsh(matrix)[0] <= 0:
             raise InputError("no traits can have these correlations.", (*PARAMETERS, "trait_correlation"))
-        fixed["trait_root"] = np.linalg.cholesky(matrix)
+        fixed[TRAIT_ROOT] = np.linalg.cholesky(matrix)
     lacking = {"style_sd", "discrimination"} - model.arrays.priors.keys()
     return {name: value for name, value in given.items() if name not in lacking}, fixed
 

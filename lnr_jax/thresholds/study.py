@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
@@ -31,7 +32,8 @@ class Study:
     def __init__(self, table: Table, data: Data, model: Thresholds, inference: Inference) -> None:
         self._questionnaire = questionnaire = Questionnaire(table, data, model)
         self._inference, self.options = inference, questionnaire.options
-        self.data = data.model_copy(update={"person": questionnaire.ratings.person_column})
+        # The names of the people that a frequency counts are ours, and new people need no such column.
+        self.data = data if data.weights else data.model_copy(update={"person": questionnaire.ratings.person_column})
         self._loadings, self._warnings = screen(questionnaire)
         self._coordinates = Coordinates(questionnaire, self._loadings)
         self._by_mml, self._remarks = self._choose_engine()
@@ -51,6 +53,12 @@ class Study:
         if method == "mml" and needs_priors:
             remedy = "Use hmc, whose priors give them one, or list them in data.ignore."
             raise InputError(f"{no_midpoint}. {remedy}", ("inference", "method"))
+        if self._questionnaire.ratings.weight is not None:
+            if method not in ("auto", "mml") or self.options.priors:
+                raise InputError("sampling weights need mml, which takes no priors.", ("data", "weights"))
+            if needs_priors:
+                raise InputError(f"{no_midpoint}. With sampling weights, list them in data.ignore.")
+            return True, []
         if method != "auto":
             return method == "mml", ["Maximum likelihood uses no priors"] * (
                 method == "mml" and bool(self.options.priors)
@@ -66,6 +74,11 @@ class Study:
     def audit(self) -> list[str]:
         return [*self._questionnaire.audit(), *self._warnings, *self._remarks]
 
+    def outline(self) -> xr.Dataset:
+        start = self._coordinates.parameters(self._coordinates.start[None, None])
+        with np.errstate(all="ignore"):
+            return name_parameters(self._questionnaire, None, start)
+
     def model(self) -> Model | Marginal:
         return self.marginal()[0] if self._by_mml else self._model.model(self._loadings)
 
@@ -73,15 +86,17 @@ class Study:
         """People who answered alike count as one. Returns the model, and each person's place in it."""
         questionnaire, coordinates = self._questionnaire, self._coordinates
         first, pattern = questionnaire.patterns()
+        weight, answered = questionnaire.ratings.weight, questionnaire.answers > 0
         model = Marginal(
             questionnaire.likelihood(questionnaire.chosen > 0),
             questionnaire.people(first),
-            np.bincount(pattern, questionnaire.answers > 0),
+            np.bincount(pattern, answered if weight is None else answered * weight),
             coordinates.start,
             coordinates.groups,
             coordinates.parameters,
             partial(name_parameters, questionnaire, coordinates.defined),
             None if self.options.variant == "grm" else "style_variance",
+            None if weight is None else np.bincount(pattern, answered * weight**2),
         )
         return model, pattern
 

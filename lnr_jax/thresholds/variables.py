@@ -7,6 +7,7 @@ import xarray as xr
 from jaxtyping import Bool, Float
 
 from lnr_jax.data.design import Axis
+from lnr_jax.inference.names import Namespace
 from lnr_jax.regression.parameter import labelled, unlabelled
 from lnr_jax.thresholds.likelihood import Parameters
 from lnr_jax.thresholds.questionnaire import Questionnaire
@@ -29,7 +30,7 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
     options, exists, slope = questionnaire.options, questionnaire.exists[1:].T, draws.slope
     defined = defined or Defined(exists[:, 0], exists, exists)
     item, k = Axis.listing("item", questionnaire.items), Axis.counting("k", exists.shape[1])
-    traits, variables = trait_axes(questionnaire), {}
+    traits, variables = trait_axes(questionnaire), Namespace()
     if draws.style_sd is not None:
         variables["style_variance"] = labelled(draws.style_sd**2, [])
     if options.variant == "prm":
@@ -62,7 +63,7 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
     if options.variant != "grddm":
         threshold = np.where(defined.threshold, midpoint[..., None] + deviation, np.nan)
         variables["threshold"] = labelled(threshold, [item, k], per_unit=options.variant != "prm")
-    return xr.Dataset(variables)
+    return xr.Dataset(dict(variables))
 
 
 def unname_parameters(questionnaire: Questionnaire, draws: xr.Dataset) -> Parameters:

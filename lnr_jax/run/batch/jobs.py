@@ -18,7 +18,7 @@ from lnr_jax.results.folder import read_record
 from lnr_jax.run.batch.options import Batch, Entry
 from lnr_jax.run.batch.splits import Split, read_splits
 from lnr_jax.run.config import Config, ConfigFile, YamlFile, plain_validation
-from lnr_jax.run.fingerprint import digest
+from lnr_jax.run.fingerprint import digest, fingerprint
 
 MAX_JOBS = 100_000
 _NAME_LENGTH = 80
@@ -49,6 +49,11 @@ class Job:
         record = read_record(self.folder)
         return record if self.inputs and record.get("inputs") == self.inputs else {}
 
+    def awaits_report(self) -> bool:
+        """Whether its fit was saved, but interrupted before the report."""
+        record = self.record()
+        return bool(record.get("config", {}).get("report")) and "report.html" not in record["files"]
+
 
 def equal_parts(items: list[Item], count: int) -> list[list[Item]]:
     """As nearly as can be."""
@@ -68,17 +73,9 @@ def _name(labels: dict[str, str], entry: Entry) -> str:
     return f"{readable[:_NAME_LENGTH]}_{identity[:8]}"
 
 
-def _inputs(config: Config, data_hash: str) -> str:
-    """A hash of the options that were given, and no defaults, so that a finished job outlasts an upgrade."""
-    passed_over = {"file", "checkpoint_seconds", "family"}
-    sections = (config.data, config.model, config.inference)
-    given = (section.model_dump(exclude_unset=True, exclude=passed_over) for section in sections)
-    return digest(config.model.family, *given, config.report, data_hash)
-
-
 def _as_listed(file: PurePath, given: PurePath, folder: PurePath) -> str:
     """A data file's label, from which its job is named. It is the same on every system, wherever `folder` moves."""
-    at_the_top = folder.as_posix() == "/"  # where release 0.2 named its jobs for whole paths
+    at_the_top = folder.as_posix() == "/"  # where release 0.1 named its jobs for whole paths
     return (file if given.anchor or at_the_top else file.relative_to(folder)).as_posix()
 
 
@@ -162,7 +159,7 @@ class BatchFile(YamlFile):
                     file.config = whole.model_copy(
                         update={"data": whole.data.model_copy(update={"only": whole.data.only | only})}
                     )
-                inputs = _inputs(file.config, rows_hash)
+                inputs = fingerprint(file.config, rows_hash)
                 rows = {"data_hash": data_hash} if table is None else {"table": table}
                 jobs.append(job(only, file=file, inputs=inputs, **rows))
             return jobs

@@ -90,7 +90,8 @@ def batch(
         refuse_other_tables(out)
         before = gather(jobs, {}, out)
         problems = dict(before.jobs["problem"][before.jobs["status"] == FAILED])
-        wanted = [job for job, status in zip(jobs, before.jobs["status"], strict=True) if status == WAITING]
+        statuses = zip(jobs, before.jobs["status"], strict=True)
+        wanted = [job for job, status in statuses if status == WAITING or (status != FAILED and job.awaits_report())]
         if wanted and not dry_run:
             before.save()  # so that no stale row outlives a launch that is killed
             (out / "logs").mkdir(exist_ok=True)

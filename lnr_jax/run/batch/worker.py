@@ -76,7 +76,8 @@ def _fit(job: Job, device: str) -> Exception | None:
             raise InputError(f"{source} has changed since the batch was launched. Run the batch again.")
         with job.log.open("a", encoding="utf-8") as log, job.file.locating_errors(), use_device(device):
             (progress := Progress(show=True, log=log)).say(f"Started at {time.strftime('%Y-%m-%d %H:%M:%S')}")
-            fitted = fit_into(job.folder, config, _own_table(job), progress, overwrite=True, inputs=job.inputs)
+            stale = not job.record()
+            fitted = fit_into(job.folder, config, _own_table(job), progress, overwrite=stale, inputs=job.inputs)
             progress.say(fitted.verdict())
     except Exception as error:
         return error
@@ -87,7 +88,7 @@ def fit(jobs: Sequence[Job], *, device: str) -> list[Reply]:
     """Jobs of one form, vmapped together. If they run out of memory, or fail for no stated cause, they go in halves."""
     from lnr_jax.inference.cohort import run_together
 
-    wanted = [job for job in jobs if not job.record()]
+    wanted = [job for job in jobs if not job.record() or job.awaits_report()]
     errors = run_together([partial(_fit, job, device) for job in wanted]) if wanted else []
     replies = {job.name: _failure(job, error) for job, error in zip(wanted, errors, strict=True) if error}
     crowded = [
