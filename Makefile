@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow test-oldest test-newest lint lock
 
 demo: $(INSTALLED)
 	test -d demo || $(BIN)/lnr-jax init race demo
@@ -20,9 +20,20 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Needs uv.
+# These need uv. The first takes every dependency at the lowest version that pyproject.toml allows.
+test-oldest:
+	uv venv --clear --python 3.11 .venv-oldest
+	uv pip install --python .venv-oldest --resolution lowest-direct --editable ".[plots]"
+	uv pip install --python .venv-oldest --group test
+	.venv-oldest/bin/pytest -n 2 --dist loadgroup
+
+test-newest:
+	uv venv --clear --python 3.13 .venv-newest
+	uv pip install --python .venv-newest --editable ".[plots]" --group test
+	.venv-newest/bin/pytest -n 2 --dist loadgroup
+
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev \
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev --extra plots \
 		pyproject.toml --output-file requirements.lock
 	uv pip compile --quiet --python-platform x86_64-manylinux_2_28 --python-version 3.12 --no-header --no-annotate \
 		--extra cuda --constraints requirements.lock pyproject.toml | grep -E 'cuda|nvidia' > requirements-cuda.lock

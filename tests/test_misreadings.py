@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from ratings_oracle import questionnaire
-from support import assert_same_model, build, panel, race_trials, study
+from support import assert_same_model, at_a_prior_draw, build, panel, race_trials, scipy_log_density, study
 
 import lnr_jax
 from lnr_jax import Consensus, Data, InputError, Race, Thresholds
@@ -149,9 +149,9 @@ def test_names_that_a_race_could_not_save_are_refused_before_the_fit(monkeypatch
 def test_the_audit_says_whether_a_predictor_varies_within_people():
     frame = TRIALS.assign(group=np.repeat(["a", "b"], 120), visit=np.r_[np.zeros(200), np.ones(40)])
     model = Race(mu="match + group + visit", sigma=1)
-    assert "from 'a'; varies between people" in audit(frame, model)
-    assert "to 1; varies within 1 of the 4 people" in audit(frame, model)
-    assert "from 'a'; varies within people" in audit(frame.replace({"p3": "p1", "p4": "p2"}), model)
+    assert "group varies between people" in audit(frame, model)
+    assert "visit varies within 1 of the 4 people" in audit(frame, model)
+    assert "group varies within people" in audit(frame.replace({"p3": "p1", "p4": "p2"}), model)
 
 
 def test_ids_that_are_equal_as_numbers_are_refused_until_the_config_says():
@@ -298,6 +298,21 @@ def test_numpys_values_serve_as_options_and_a_misplaced_table_is_named():
     for call in (lnr_jax.fit, lnr_jax.simulate, lnr_jax.recover):
         with pytest.raises(InputError, match="second argument"):
             call(Race(), data=TRIALS)
+
+
+def test_sum_contrasts_cost_one_column_a_trial_however_many_levels_there_are(x64):
+    frame = TRIALS.assign(word=[f"w{i}" for i in np.arange(240) % 12])
+    race = build(frame, mu="match * word", contrasts={"word": "sum"}, sigma=1, shift=0, contaminants=False)
+    assert len(race.predictors["mu"].slots) == 4
+    ours, value = at_a_prior_draw(race)
+
+    def effects(name):
+        named = [value[f"{name}[w{i}]"] for i in range(11)]
+        return np.array([*named, -sum(named)])[np.arange(240) % 12, None]
+
+    match = frame.stimulus.to_numpy()[:, None] == np.array(["left", "right"])
+    mu = value["mu_Intercept"] + effects("mu_word") + match * (value["mu_match"] + effects("mu_match:word"))
+    assert ours == pytest.approx(scipy_log_density(frame.rt, frame.response == "right", mu, value["sigma"], 0).sum())
 
 
 def test_absurd_sizes_are_refused_at_once():

@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import arviz_stats
 import jax
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ def finished(tmp_path_factory):
     answers = questionnaire(np.random.default_rng(0), 100, [[-1, 0, 1]] * 4)
     options = {"data": {"scale": [1, 4]}, "inference": {"device": "cpu"}, "report": False, "progress": False}
     lnr_jax.fit(Thresholds(variant="grm"), answers, out=folder / "survey", **options)
-    answers.to_csv(folder / "survey/answers.csv", index=False)
+    answers.to_csv(folder / "survey/answers.csv", index_label="person")
     return folder
 
 
@@ -181,6 +182,22 @@ def test_a_centred_covariate_is_predicted_from_the_fitted_rows_and_a_wrong_mean_
     about["moments"]["x"] = [TRIALS.x.mean(), TRIALS.x.std()]  # as release 0.1 stored them
     fit.posterior["source"].attrs["about"] = json.dumps(about)
     np.testing.assert_allclose(replace(fit).predict({"x": [2]}).estimate, right, rtol=1e-5)
+
+
+def test_arvizs_plots_take_our_groups(here):
+    import arviz_plots
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    fit = lnr_jax.load("fit")
+    tree = fit.with_log_likelihood().with_predictive().posterior
+    other_order = fit.with_predictive(8).with_log_likelihood().posterior
+    for own in (tree, other_order):
+        assert own["posterior_predictive"]["rt"].shape == own["log_likelihood"]["rt"].shape == (4, 25, 135)
+    assert np.isfinite(arviz_stats.loo_pit(tree, var_names="rt")["rt"]).all()
+    for plot, name in ((arviz_plots.plot_trace, "sigma"), (arviz_plots.plot_loo_pit, "rt")):
+        assert plot(tree, var_names=[name], backend="matplotlib").viz["figure"].item().axes
+    plt.close("all")
 
 
 def test_predict_refuses_a_column_that_is_given_twice(here):

@@ -29,6 +29,7 @@ from lnr_jax.machine import require_memory
 
 MAX_FIXED_COLUMNS = 20_000
 _BYTES_PER_ENTRY = 60  # of a design, with the copies that checking it and starting from it make
+_BYTES_PER_PRODUCT = 120  # of two coefficients that share a row, in the check for aliasing
 _FEW_SLOTS = 4
 _TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "speed", "difficulty")
 _UNDEFINED = "Write a term that is defined on every row, or exclude rows whose covariates are unknown."
@@ -124,6 +125,7 @@ class Variables:
     present: Present = None
     fitted: bool = False  # whether these are new rows for an earlier fit, on which a variable need not vary
     coding: dict[str, str] = field(default_factory=dict)  # how each predictor was read, for the audit
+    varying: dict[str, str] = field(default_factory=dict)  # and whether it varies within people
 
     def resolve(self, atom: formula.Atom, *, grouping: bool = False) -> Factor | Covariate:
         match atom.node:
@@ -215,7 +217,8 @@ class Variables:
     def _unit(self, covariate: Covariate) -> float:
         values = covariate.values
         low, high, mean, sd = values.min(), values.max(), values.mean(), values.std()
-        self.coding[covariate.name] = f"number from {low:.4g} to {high:.4g}{self._where_it_varies(values)}"
+        self.coding[covariate.name] = f"number from {low:.4g} to {high:.4g}"
+        self._note_where_it_varies(covariate.name, values)
         if low == high:
             raise InputError(f"{covariate.name} is {low:g} on every row, so it can have no effect. Remove it.")
         if abs(mean) > 10 * sd:
@@ -225,17 +228,26 @@ class Variables:
             )
         return float(high - low if covariate.as_factor() else 2 * sd)
 
-    def _where_it_varies(self, values: np.ndarray) -> str:
-        """Say so in a clause, since ids that two groups share make a difference between people look like one within."""
+    def _note_where_it_varies(self, name: str, values: np.ndarray) -> None:
+        """Ids that two groups share make a difference between people look like one within them."""
         people = len(self.person.levels)
-        if self.fitted or values.ndim > 1 or values is self.person.codes or people < 2:
-            return ""
+        if self.fitted or name in (*self.varying, self.person.name) or values.ndim > 1 or people < 2:
+            return
         any_own = np.zeros(people, values.dtype)
         any_own[self.person.codes] = values
         changing = np.count_nonzero(np.bincount(self.person.codes, values != any_own[self.person.codes]))
         if changing in (0, people):
-            return f"; varies {'within' if changing else 'between'} people"
-        return f"; varies within {changing:,} of the {people:,} people"
+            self.varying[name] = "within people" if changing else "between people"
+        else:
+            self.varying[name] = f"within {changing:,} of the {people:,} people"
+
+    def audit(self) -> list[str]:
+        lines = []
+        for name, how in self.coding.items():
+            lines.append(f"Predictor {name}: {how}")
+            if name in self.varying:
+                lines.append(f"  {name} varies {self.varying[name]}")
+        return lines
 
     def _contrast_key(self, factor: Factor) -> str | None:
         return next((name for name in self.contrasts if factor.name in (name, self.table.find(name))), None)
@@ -251,9 +263,9 @@ class Variables:
     def _code_factor(self, factor: Factor, contrasted: bool) -> tuple[Axis, sparse.csr_array]:
         """Return the axis of the coefficients, and a row of codes for each level."""
         description = f"factor with {len(factor.levels)} level{'s' * (len(factor.levels) > 1)}"
+        self._note_where_it_varies(factor.name, factor.codes)
         if not contrasted:
-            if factor.name not in self.coding:
-                self.coding[factor.name] = description + self._where_it_varies(factor.codes)
+            self.coding.setdefault(factor.name, description)
             return Axis.of(factor), sparse.eye_array(len(factor.levels), format="csr")
         if len(factor.levels) < 2:
             raise InputError(
@@ -262,7 +274,7 @@ class Variables:
         key = self._contrast_key(factor)
         with blame("model", "contrasts", key or ""):
             labels, matrix, how = _contrast_matrix(factor.levels, self.contrasts[key] if key else "treatment")
-        self.coding[factor.name] = f"{description}; {how}{self._where_it_varies(factor.codes)}"
+        self.coding[factor.name] = f"{description}; {how}"
         named = set(labels)
         shown = labels if key and isinstance(self.contrasts[key], dict) else [x for x in factor.shown if x in named]
         return Axis(f"{factor.name}_contrast", labels, shown), matrix
@@ -377,6 +389,8 @@ def refuse_aliased(terms: list[Term], present: Present = None) -> None:
     if present is not None and row_shape([*slots, ONE])[0] > 1:
         slots = [Slot(slot.column, slot.value * present) for slot in slots]
     matrix = as_matrix(slots, row_shape(slots), basis.shape[0])
+    needed = _BYTES_PER_PRODUCT * (np.diff(basis.indptr).astype(float) ** 2).sum()
+    require_memory(needed, "this formula's design", "Use treatment contrasts or group terms.")
     gram, end = basis.T @ (matrix.T @ matrix) @ basis + sparse.diags_array(idle.astype(float)), 0
     for count, term in enumerate(terms):
         squares = gram.diagonal()[end : (end := end + term.size)]

@@ -122,6 +122,7 @@ class RaceModel:
             message = "with contaminants no trial bounds the shift, so a flat prior is improper. Use uniform(0, most)."
             raise InputError(message, ("model", "priors", "shift"))
         self.priors, self.ranges, self.coding = book.resolved, book.ranges, variables.coding
+        self.predictor_audit = variables.audit()
         self._dtype = np.float32 if precision == "mixed" else np.float64
         every_slot = [slot for predictor in self.predictors.values() for slot in predictor.slots]
         keys = [*([] if trials.available is None else trials.available), trials.response + 1, trials.rt]

@@ -90,6 +90,7 @@ def _from_accuracy(table: Table, options: Data, stimulus: str | None, keys: list
     column = options.accuracy or ""
     correct = table.numbers_or_nan(column)
     remedy = f"Code correct responses as 1 and errors as 0. {advice_on_no_response(f'{quoted(column)} not in [0, 1]')}"
+    table.refuse(column, ~np.isfinite(correct), "is not a finite number", remedy)
     table.refuse(column, ~np.isin(correct, (0, 1)), "is neither 1 nor 0", remedy)
     error = (correct == 0).astype(int)
     if stimulus is None:

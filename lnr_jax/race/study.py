@@ -45,12 +45,12 @@ class Study:
         return self._model
 
     def audit(self) -> list[str]:
-        series, coding = self._race.series, self._race.coding
+        series = self._race.series
         return [
             *self._facts,
             *([series.audit()] if series else []),
             *(f"Formula for {name}: {text.strip()}" for name, text in self._race.formulas.items()),
-            *(f"Predictor {name}: {how}" for name, how in coding.items()),
+            *self._race.predictor_audit,
             *(f"Warning: {doubt}" for doubt in self._doubts),
         ]
 

@@ -177,7 +177,7 @@ def _refuse_implausible_unit(table: Table, options: Data, median: float) -> None
         if options.time_unit == "s":
             remedy = f"If it takes {median / 1000:.3g} s, set data.time_unit to ms (milliseconds). {remedy}"
     else:
-        remedy = "Set data.time_unit to the unit that the times are in: s (seconds), or min."
+        remedy = "Set data.time_unit to s (seconds) or to min, whichever the times are in."
     raise InputError(
         f"the median of column {options.rt!r} in {table.source} is {median:g} {options.time_unit}, which usually "
         f"means another unit. {remedy}",

@@ -90,23 +90,37 @@ class Fit(Result):
         """A copy with ArviZ's groups `observed_data`, `posterior_predictive`, `prior` and `prior_predictive`.
 
         By default there are 100 draws, or fewer for over 80,000 observations. The last two need proper priors.
+        Beside a `log_likelihood` the default is a replicate for every draw, since ArviZ pairs the two.
         """
         fitted, usual = self.fitted, draws is None and seed is None
+        is_paired = draws is None and "log_likelihood" in self.posterior
         draws = fitted.usual_replicates if draws is None else draws
         if not 1 <= draws <= MAX_DRAWS:
             raise InputError(f"ask for at least one draw, and at most {MAX_DRAWS:,}.")
         fitted.require_room(draws)
         seed = self.run["config"]["inference"]["seed"] if seed is None else seed
         prior = self._prior_groups(draws, seed)
-        predicted = fitted.predicted if usual else fitted.predictive(thinned(fitted.posterior, draws), seed)
+        if is_paired:
+            predicted = fitted.predictive(fitted.posterior, seed)
+        else:
+            predicted = fitted.predicted if usual else fitted.predictive(thinned(fitted.posterior, draws), seed)
         return self._with({"observed_data": fitted.observed, "posterior_predictive": predicted} | prior)
 
     @on_its_device
     def with_log_likelihood(self) -> Self:
-        """A copy with ArviZ's group `log_likelihood`, a number for every draw and observation."""
+        """A copy with ArviZ's group `log_likelihood`, a number for every draw and observation.
+
+        Any `posterior_predictive` gets a replicate for every draw too, since ArviZ pairs the two.
+        """
         if self.run["method"] == "mml" or self.run["config"].get("model", {}).get("ar1"):
             raise InputError("neither maximum likelihood nor AR(1) fits have a log-likelihood by draw and observation.")
-        return self._with({"observed_data": self.fitted.observed, "log_likelihood": self.fitted.log_likelihood()})
+        fitted = self.fitted
+        groups = {"observed_data": fitted.observed, "log_likelihood": fitted.log_likelihood()}
+        if "posterior_predictive" in self.posterior:
+            groups["posterior_predictive"] = fitted.predictive(
+                fitted.posterior, self.run["config"]["inference"]["seed"]
+            )
+        return self._with(groups)
 
     @on_its_device
     def with_checks(self) -> Self:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lnr_jax.errors import InputError
-from lnr_jax.files import refuse_input, replacing, require_writable
+from lnr_jax.files import refuse_input, replacing, require_writable, sync
 
 _HEAD_BYTES = 4096
 
@@ -73,7 +73,9 @@ class Outputs:
             for path, writer in zip(paths, writers, strict=True):
                 if writer is not None:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    writer(drafts.enter_context(replacing(path)))
+                    draft = drafts.enter_context(replacing(path))
+                    writer(draft)
+                    sync(draft)  # a full disk may show only now, and must not part files that belong together
         for path, writer in zip(paths, writers, strict=True):
             if writer is None:
                 path.unlink(missing_ok=True)

@@ -129,7 +129,7 @@ class Questionnaire:
         return [
             *self.ratings.audit,
             *(f"Trait {name}: {listing(items[self.trait_of == t])}" for t, name in enumerate(self.traits)),
-            *(f"Predictor {name}: {coding}" for name, coding in self.variables.coding.items()),
+            *self.variables.audit(),
             *([f"The trait's sd depends on: {self.options.trait_sd}"] if "trait_sd" in self.designs else []),
         ]
 
