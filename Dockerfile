@@ -1,6 +1,6 @@
 # For NVIDIA GPUs:  docker build -t lnr-jax .
 # For CPUs:         docker build -t lnr-jax --build-arg DEVICE=cpu .
-FROM python:3.12-slim-bookworm AS build
+FROM python:3.14-slim-bookworm AS build
 ARG DEVICE=cuda
 WORKDIR /source
 COPY requirements.lock requirements-cuda.lock pyproject.toml README.md LICENSE ./
@@ -11,7 +11,7 @@ RUN case "$DEVICE" in cuda) package='.[cuda]' ;; cpu) package=. ;; *) echo 'DEVI
     && python -m venv /opt/lnr-jax \
     && /opt/lnr-jax/bin/pip install --no-cache-dir --constraint requirements.lock --constraint requirements-cuda.lock "$package"
 
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-bookworm
 COPY --from=build /opt/lnr-jax /opt/lnr-jax
 RUN useradd --uid 1000 --create-home researcher && install --directory --owner researcher /study \
     && install --directory --mode 1777 /tmp/cache

@@ -22,20 +22,20 @@ lint: $(INSTALLED)
 
 # These need uv. The first takes every dependency at the lowest version that pyproject.toml allows.
 test-oldest:
-	uv venv --clear --python 3.11 .venv-oldest
+	uv venv --clear .venv-oldest
 	uv pip install --python .venv-oldest --resolution lowest-direct --editable ".[plots]"
 	uv pip install --python .venv-oldest --group test
 	.venv-oldest/bin/pytest -n 2 --dist loadgroup
 
 test-newest:
-	uv venv --clear --python 3.13 .venv-newest
+	uv venv --clear .venv-newest
 	uv pip install --python .venv-newest --editable ".[plots]" --group test
 	.venv-newest/bin/pytest -n 2 --dist loadgroup
 
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev --extra plots \
+	uv pip compile --quiet --upgrade --universal --python-version 3.14 --no-header --no-annotate --group dev --extra plots \
 		pyproject.toml --output-file requirements.lock
-	uv pip compile --quiet --python-platform x86_64-manylinux_2_28 --python-version 3.12 --no-header --no-annotate \
+	uv pip compile --quiet --python-platform x86_64-manylinux_2_28 --python-version 3.14 --no-header --no-annotate \
 		--extra cuda --constraints requirements.lock pyproject.toml | grep -E 'cuda|nvidia' > requirements-cuda.lock
 
 $(INSTALLED): pyproject.toml requirements.lock
