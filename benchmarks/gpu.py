@@ -74,13 +74,20 @@ def _device(args: argparse.Namespace) -> str:
     return f"--set=inference.device={'cpu' if args.rehearse else 'gpu'}"
 
 
+def _phases(out: Path) -> dict:
+    """Where a fit's seconds went, and how long its chains were."""
+    record = json.loads((out / "run.json").read_text("utf-8"))
+    return record["seconds"] | {name: record["diagnostics"][name] for name in ("chains", "draws", "min_ess_bulk")}
+
+
 def _ours(args: argparse.Namespace, workload: str) -> list[dict]:
     from time_to_answer import run_ours
     from workloads import write
 
     data = write(workload, args.work, scale=0.3 if args.rehearse else 1)
     options = _device(args), "--set=inference.vectorise_chains=true"
-    return [run_ours(workload, data, args.work / f"{workload}-fit", "auto", 0, None, *options)]
+    out = args.work / f"{workload}-fit"
+    return [run_ours(workload, data, out, "auto", 0, None, *options), _phases(out)]
 
 
 def _peer(args: argparse.Namespace, workload: str) -> Iterator[dict]:
@@ -117,7 +124,8 @@ def flp(args: argparse.Namespace) -> list[dict]:
         return [{"skipped": "no --flp"}]
     fewer = ["--set=data.exclude=[participant > 3]", "--set=inference.draws=50"] * args.rehearse
     record, timing = fit("flp", args.flp, args.work / "flp-fit", _device(args), *fewer, allowed=(0, 3))
-    return [{"process_s": timing.seconds, "host_gb": timing.peak_gb, "right": record["converged"] or args.rehearse}]
+    row = {"process_s": timing.seconds, "host_gb": timing.peak_gb, "right": record["converged"] or args.rehearse}
+    return [row, _phases(args.work / "flp-fit")]
 
 
 # By name: the step, and the most seconds that it may take.

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -35,7 +35,7 @@ _TAKEN = ("chain", "draw", "sigma", "shift", "rho", "ability", "speed", "difficu
 _UNDEFINED = "Write a term that is defined on every row, or exclude rows whose covariates are unknown."
 
 Contrast = str | dict[str, dict[str, float]]
-Present: TypeAlias = Bool[np.ndarray, "options trials"] | None  # which rows of the design exist; None for all
+type Present = Bool[np.ndarray, "options trials"] | None  # which rows of the design exist; None for all
 
 
 class Slot(NamedTuple):

@@ -259,7 +259,8 @@ def _read(table: Table, options: Data, wanted: Iterable[str], covariates: Iterab
         code = np.concatenate([_codes(table, name, scale, options) for name, scale in zip(items, scales, strict=True)])
         item, row = np.indices((len(items), len(table)), np.int32).reshape(2, -1)  # type: ignore[assignment]
         cells = len(code)
-    row, item, code = (x[code != _MISSING] for x in (row, item, code))
+    answered = code != _MISSING
+    row, item, code = row[answered], item[answered], code[answered]
     with blame("data", "reverse"):
         reverse = np.isin(items, matching(options.reverse, names))
     ratings = Ratings(

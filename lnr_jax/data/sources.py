@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from pathlib import Path
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 
-Source: TypeAlias = pd.DataFrame | ArrowTable | Path | str
+type Source = pd.DataFrame | ArrowTable | Path | str
 
 BLANK = "blank row"  # a reason for leaving one out
 FILE = "file"  # the column that says which of a pattern's files a row is from

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ MAX_CONDITIONS, MAX_WITH_PEOPLE = 500, 20_000
 RATE = "contaminant_rate"
 _FEW_VALUES = 8  # of a covariate that may stand for conditions with deadlines, windows or options of their own
 
-Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
-Marked: TypeAlias = Bool[np.ndarray, " trials"]
+type Conditions = str | Mapping[str, Any] | pd.DataFrame
+type Marked = Bool[np.ndarray, " trials"]
 
 
 class Scenario(NamedTuple):

@@ -3,7 +3,7 @@
 import platform
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -14,8 +14,6 @@ from lnr_jax.results.result import Result, stored_table
 from lnr_jax.results.stragglers import stragglers
 
 _LIBRARIES = ("lnr-jax", "jax", "numpyro", "blackjax", "optax", "numpy", "arviz-stats")
-
-Kind = TypeVar("Kind", bound=Result)
 
 
 class Findings(NamedTuple):
@@ -32,7 +30,7 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
-def make_result(
+def make_result[Kind: Result](
     kind: type[Kind],
     findings: Findings,
     record: dict[str, Any],

@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from pydantic import ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML, events
@@ -24,7 +24,7 @@ from lnr_jax.thresholds.options import Thresholds
 
 MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH = 500_000, 50_000, 20
 
-Family: TypeAlias = Race | Consensus | Thresholds
+Family = Race | Consensus | Thresholds
 FAMILIES: dict[str, type[Family]] = {"race": Race, "consensus": Consensus, "thresholds": Thresholds}
 
 

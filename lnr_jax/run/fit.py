@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper, wraps
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self, TypeAlias, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -25,15 +25,14 @@ from lnr_jax.results.methods import methods_paragraph
 from lnr_jax.results.result import Result, stored_table
 from lnr_jax.run.config import Config, family_module
 
-Conditions: TypeAlias = str | Mapping[str, Any] | pd.DataFrame
+type Conditions = str | Mapping[str, Any] | pd.DataFrame
 
-Method = TypeVar("Method", bound=Callable)
 
 MAX_DRAWS = 100_000
 _APPLIED = {"exclude": [], "derive": {}, "wide": {}, "key": {}, "exclude_constant": False, "simulate": None}
 
 
-def on_its_device(method: Method) -> Method:
+def on_its_device[Method: Callable](method: Method) -> Method:
     """Run a function of a fit on the device that the fit's config asks for."""
 
     @wraps(method)

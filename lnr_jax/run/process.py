@@ -7,12 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import TypeAlias
 
 from lnr_jax.errors import InputError
 from lnr_jax.run.cache import use_cache
 
-Handler: TypeAlias = Callable[[int, FrameType | None], object]
+type Handler = Callable[[int, FrameType | None], object]
 
 
 def set_up_process() -> None:

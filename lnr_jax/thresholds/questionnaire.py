@@ -73,7 +73,8 @@ class Questionnaire:
             self.options = self.options.model_copy(update={"trait_sd": text})
             self._add_design("trait_sd", text)
         with blame("model", "dif", "items"):
-            self.in_dif = np.isin(self.items, matching(model.dif.items, self.items) if "dif" in self.designs else [])  # type: ignore[union-attr]
+            biased = set(matching(model.dif.items, self.items)) if model.dif and "dif" in self.designs else set()
+        self.in_dif = np.array([item in biased for item in self.items])
 
     def _add_design(self, name: str, formula: str) -> None:
         with blame("model", *_KEYS[name]):

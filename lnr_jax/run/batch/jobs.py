@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from lnr_jax.data.sources import hash_source, matching_files
 from lnr_jax.data.table import Table
@@ -22,8 +22,6 @@ from lnr_jax.run.fingerprint import digest, fingerprint
 
 MAX_JOBS = 100_000
 _NAME_LENGTH = 80
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Job:
         return bool(record.get("config", {}).get("report")) and "report.html" not in record["files"]
 
 
-def equal_parts(items: list[Item], count: int) -> list[list[Item]]:
+def equal_parts[Item](items: list[Item], count: int) -> list[list[Item]]:
     """As nearly as can be."""
     return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
