@@ -294,6 +294,18 @@ def test_a_damaged_fit_is_named_and_left_alone_and_the_batch_goes_on(study, fini
     assert contents(damaged.folder) == before
 
 
+def test_a_job_that_was_stopped_before_its_report_is_taken_up_again(study, finished, monkeypatch):
+    file = finished[1].folder / "run.json"
+    record = json.loads(file.read_text())
+    record["config"]["report"] = True
+    record["files"] = [name for name in record["files"] if name != "report.html"]
+    file.write_text(json.dumps(record))
+    taken_up = []
+    monkeypatch.setattr(launch, "_check", lambda jobs, *_, **__: taken_up.extend(job.name for job in jobs) or [])
+    assert again(study).exit_code == 0
+    assert taken_up == [finished[1].name]
+
+
 def test_a_fit_from_another_release_is_kept_and_named(study, finished):
     assert "KEPT" not in again(study).output
     record = finished[1].folder / "run.json"

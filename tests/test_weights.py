@@ -124,6 +124,5 @@ def test_a_biased_sample_has_honest_intervals_tests_and_verdicts(variance):
         rejected += found.run["boundary_test"]["p"] < 0.05
         alarms += not found.fits_data
     most = 0.05 * sets + z_limit(8) * np.sqrt(0.05 * 0.95 * sets)
-    print(covered, rejected, alarms)
     assert (sets - covered < most).all() and alarms < most
     assert rejected < most if variance == 0 else rejected > 0.9 * sets

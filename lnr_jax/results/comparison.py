@@ -79,7 +79,7 @@ def _by_cross_validation(fits: dict[str, Fitted], places: dict[str, np.ndarray])
     ]
 
     def error(values: np.ndarray) -> float:
-        return math.sqrt(len(values) * values.var())
+        return math.sqrt(len(values) * values.var(ddof=1))
 
     for name, fitted in fits.items():
         found, most = assess(fitted), min(0.7, 1 - 1 / math.log10(draw_count(fitted.posterior)))
