@@ -140,8 +140,10 @@ def run(*arguments):
 
 def start(*arguments, **environment):
     """The command in a process of its own, with its errors in its output."""
+    # A shell's background job ignores Ctrl-C, and the command would inherit that.
+    heed_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     return subprocess.Popen(
-        [sys.executable, "-c", "from lnr_jax.run.cli import app; app()", *map(str, arguments)],
+        [sys.executable, "-c", f"{heed_ctrl_c}; from lnr_jax.run.cli import app; app()", *map(str, arguments)],
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment,
     )  # fmt: skip
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from support import assert_same_model, at_a_prior_draw, build, panel, race_trial
 import lnr_jax
 from lnr_jax import Consensus, Data, InputError, Race, Thresholds
 from lnr_jax.data.sources import hash_source, open_table
+from lnr_jax.data.stored import restore_table, store_table
+from lnr_jax.data.table import Table
 from lnr_jax.run.config import ConfigFile
 from lnr_jax.thresholds.questionnaire import Questionnaire
 
@@ -163,6 +166,17 @@ def test_ids_that_are_equal_as_numbers_are_refused_until_the_config_says():
     assert len(build(padded, data={"zero_padding": "matters"}).trials.person.levels) == 8
     with pytest.raises(InputError, match=r"data\.zero_padding"):
         panel(ANSWERS[:3].assign(person=["1.1", "1.10", "2"]), scale=[1, 5])
+
+
+def test_a_label_in_two_widths_is_refused_unless_a_stored_fit_has_it():
+    wide = "p\N{FULLWIDTH DIGIT ONE}"
+    assert wide in build(TRIALS.replace({"p1": wide})).trials.person.levels
+    mixed = TRIALS.assign(person=TRIALS.person.mask(TRIALS.index == 2, wide))
+    with pytest.raises(InputError, match=f"row 3: '{wide}' in column 'person' has full-width"):
+        build(mixed)
+    fitted_by_an_older_release = replace(Table.from_frame(mixed), stored=True)
+    fitted_by_an_older_release.factor("person")
+    assert len(restore_table(store_table(fitted_by_an_older_release), None).factor("person").levels) == 5
 
 
 def survey(path, descriptions, answers=ANSWERS[:20]):

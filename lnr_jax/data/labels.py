@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 TRUTH = {"true": "1", "false": "0"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?|(\.0+)?[eE]\+0+)")
+_NARROW = str.maketrans({chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)})  # Unicode's full-width ASCII
 _PLAIN_NUMBER = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 
 
@@ -30,6 +31,11 @@ def without_padding(text: str) -> str:
         return text
     sign, whole, decimals = parts.groups("")
     return f"{sign}{whole.lstrip('0') or '0'}.{decimals}".rstrip("0").removesuffix(".")
+
+
+def narrow(text: str) -> str:
+    """Return text with ordinary characters for the full-width ones that East Asian keyboards type."""
+    return text.translate(_NARROW)
 
 
 def natural_order(text: str) -> tuple[int, float, list[str | int], str]:

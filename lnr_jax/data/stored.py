@@ -77,5 +77,5 @@ def restore_table(stored: xr.Dataset, letter_case: str | None, zero_padding: str
     return Table(
         pd.DataFrame(columns, stored.row.values), _SOURCE, "", [Origin(_SOURCE)],
         letter_case=letter_case, zero_padding="ignore" if zero_padding == "ignore" else "matters",
-        added=about["added"], settled=settled, moments=Moments(about["moments"]),
+        added=about["added"], stored=True, settled=settled, moments=Moments(about["moments"]),
     )  # fmt: skip

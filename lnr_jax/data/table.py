@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from lnr_jax.data.labels import Factor, label, natural_order, quoted, without_padding
+from lnr_jax.data.labels import Factor, label, narrow, natural_order, quoted, without_padding
 from lnr_jax.data.numbers import Marks, as_plain_numbers, look_like_numbers, read_numbers
 from lnr_jax.errors import InputError, listing, nearest
 
@@ -99,6 +99,7 @@ class Table:
     counted: set[str] = field(default_factory=set)  # the columns that were read or judged as numbers
     unread: dict[str, Rows] = field(default_factory=dict)  # by column, cells that the model passed over
     inputs: dict[str, dict[str, str]] = field(default_factory=dict)  # the uses behind each derived column
+    stored: bool = False  # whether it comes from a finished fit, whose labels stand as they were fitted
     settled: dict[str, Settled] = field(default_factory=dict)  # in a stored table
     parent: "Table | None" = None  # a fit's table, whose levels these new rows take
     remarks: list[str] = field(default_factory=list)  # on how it was read
@@ -237,7 +238,17 @@ class Table:
         if _UNSTORABLE.search("".join(labels)):
             odd = np.array([bool(_UNSTORABLE.search(text)) for text in labels])
             self.refuse(name, odd[codes], "holds a character that no result can store", "Remove it from the label.")
+        if not self.stored:
+            self._refuse_both_widths(name, codes, labels)
         return self._merge_spellings(name, codes, labels)
+
+    def _refuse_both_widths(self, name: str, codes: Int[np.ndarray, " rows"], labels: np.ndarray) -> None:
+        wide = {text: narrow(text) for text in labels if not text.isascii() and narrow(text) != text}
+        if wide:
+            spellings = Counter(wide.get(text, text) for text in labels)
+            twins = np.array([text in wide and spellings[wide[text]] > 1 for text in labels])
+            remedy = "Write both alike if they are the same, or else rename one."
+            self.refuse(name, twins[codes], "has full-width characters, and also occurs with ordinary ones", remedy)
 
     def _refuse_both_marks(self, name: str, codes: Int[np.ndarray, " rows"], cells: list[object]) -> None:
         if self.marks.decimal is None:
