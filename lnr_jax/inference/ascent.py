@@ -143,9 +143,9 @@ class Ascent:
             distance = largest_shift(root, here.gradient)
             if not (rounds_left and (distance > tolerance).any()):
                 break
-            goal = np.where(
-                distance > tolerance, np.maximum(np.minimum(distance / 10, distance**2 / 100), tolerance / 2), np.inf
-            )
+            goal = np.minimum(distance / 10, distance**2 / 100)
+            goal = np.maximum(goal, tolerance / 2)
+            goal = np.where(distance > tolerance, goal, np.inf)
             positions = self._steps(positions, setting, here, root, goal)
         # In the layout of restored arrays, since NumPy's rounding depends on it.
         return jax.tree.map(np.ascontiguousarray, (positions, here, root, self.integrator.centre, self.integrator.root))
@@ -161,11 +161,16 @@ class Ascent:
             if not (active := (largest_shift(root, gradient) > goal) & ~stale).any():
                 break
             descent, memory = self._direction(memory, -slope, whitened)
-            direction = np.where(np.vecdot(descent := np.asarray(descent), slope)[:, None] < 0, -descent, slope)
+            proposed = -np.asarray(descent)
+            uphill = np.vecdot(proposed, slope) > 0
+            direction = np.where(uphill[:, None], proposed, slope)
             move = times(root.mT, direction)
             length = active / np.maximum(np.abs(move).max(1) / _MAX_MOVE, 1)
             if self.models[0].variance:
-                length = np.fmin(length, np.where(move[:, -1] < 0, -0.9 * positions[:, -1] / move[:, -1], np.inf))
+                variance, change = positions[:, -1], move[:, -1]
+                short_of_zero = -0.9 * variance / change
+                longest = np.where(change < 0, short_of_zero, np.inf)
+                length = np.fmin(length, longest)
             for _ in range(_BACKTRACKS):
                 found = self.evaluate(positions + length[:, None] * move, setting)
                 gained = (found.log_likelihood > value - self._noise) & np.isfinite(found.gradient).all(1)

@@ -77,7 +77,8 @@ def diagnose(draws: Draws) -> dict[str, PerParameter]:
         halves = _split(draws)
         scores = _normal_scores(halves)
         median = quantile(ordered if draws.shape[2] % 2 == 0 else np.sort(halves.reshape(len(draws), -1), 1), 0.5)
-        folded = _normal_scores(np.abs(halves - median[:, None, None]))
+        deviations = halves - median[:, None, None]
+        folded = _normal_scores(np.abs(deviations))
         tails = [
             _ess((halves <= ordered[:, int(share * (ordered.shape[1] - 1)), None, None]).astype(draws.dtype))
             for share in (0.05, 0.95)

@@ -136,7 +136,9 @@ def estimate(
             if null is not None:
                 inflation = design_effect(ascent, best)
                 se_at_zero = se_at_zero * np.sqrt(inflation)
-                se = np.where(best.positions[:, -1] > 0, np.linalg.norm(roots[..., -1], axis=1), se_at_zero)
+                positive = best.positions[:, -1] > 0
+                se = np.linalg.norm(roots[..., -1], axis=1)
+                se = np.where(positive, se, se_at_zero)
                 for i in np.flatnonzero(~(largest_shift(null.root, null.gradient) < MAX_SHIFT)).tolist():
                     outcomes[i].verdict.problems.append(f"the fit with {models[i].variance} at zero found no maximum")
                 converged = np.array([outcome.verdict.converged for outcome in outcomes])

@@ -52,8 +52,12 @@ class Recorder:
         rows: np.ndarray | slice = np.s_[:]
         for _ in range(_MAX_REDRAWS):
             time, option = self._race(rows, values, rho, rng)
-            late = (time > deadline[rows]) | (option == trials.nogo if trials.nogo is not None else False)
-            rt[rows], response[rows] = np.where(late, deadline[rows], time), np.where(late, -1, option)
+            limit = deadline[rows]
+            late = time > limit
+            if trials.nogo is not None:
+                late |= option == trials.nogo
+            rt[rows] = np.where(late, limit, time)
+            response[rows] = np.where(late, -1, option)
             if trials.window is None:
                 break
             fast, slow = (rt < trials.window.low) & (response >= 0), rt > trials.window.high

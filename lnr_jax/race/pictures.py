@@ -198,7 +198,9 @@ def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
     split = fitted.size >= MIN_TRIALS * len(trials.person.levels) * len(sets.conditions)
     cell = trials.person.codes * len(sets.conditions) + sets.condition if split else trials.person.codes
     cells, first, response = cell.max() + 1, sets.outcome == 0, fitted.beside_replicates("response")
-    rt = np.minimum(np.nan_to_num(sets.rt), np.nanquantile(sets.rt[0], 0.995))
+    longest = np.nanquantile(sets.rt[0], 0.995)
+    rt = np.nan_to_num(sets.rt)
+    rt = np.minimum(rt, longest)
     found = {
         f"mean time of {plain(sets.outcomes[0])}, ms": ratio(
             count_cells(cell, cells, rt * first), count_cells(cell, cells, first)

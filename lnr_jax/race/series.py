@@ -86,7 +86,9 @@ def read_series(table: Table, options: Data, person: Factor) -> Series | None:
         table.refuse(options.order, repeated, "is the number of an earlier trial of the same person", advice)
         trial = np.lexsort([numbers, series])
         linked = np.diff(series[trial], prepend=-1) == 0
-        steps = np.where(linked, np.diff(numbers[trial], prepend=0), _trials_before(table, options, person)[trial] + 1)
+        since_last = np.diff(numbers[trial], prepend=0)
+        since_start = _trials_before(table, options, person)[trial] + 1
+        steps = np.where(linked, since_last, since_start)
         if not (linked & (steps == 1)).any():
             raise InputError(f"no two trials are consecutive in column {options.order!r}. {remedy}")
     return Series(trial, np.minimum(steps, _FORGOTTEN).astype(int), linked)

@@ -60,7 +60,9 @@ def covariate_splits(fitted: "FittedModel") -> list[Split]:
         values = fitted.table.numbers_or_nan(name)
         known = np.isfinite(values)
         if known.any() and np.ptp(values[known]) > 0:
-            splits.append(_binned(name, np.where(known, values, np.median(values[known]))))
+            median = np.median(values[known])
+            filled = np.where(known, values, median)
+            splits.append(_binned(name, filled))
     return splits
 
 

@@ -86,7 +86,8 @@ class GroupEffects:
             self.constants[f"sd_{name}"] = replace(prior, knee=np.float64(_KNEE * scale))
         self.in_use = np.ones((self.size // self.columns, self.columns))  # by seat; 0 where effects are held at zero
         if parameter.usual is not None and variables.person.name in (factor.name for factor in self.factors):
-            self.in_use[self._seats[self.grouping.codes[..., parameter.usual]]] = 0
+            held = self.grouping.codes[..., parameter.usual]
+            self.in_use[self._seats[held]] = 0
         if self.correlation:
             self.constants[self.correlation] = np.float64(book.concentration(self.correlation, "lkj(2)"))
         offset = self._seats[self.grouping.codes] * self.columns

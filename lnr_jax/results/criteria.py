@@ -58,7 +58,10 @@ def pointwise_criteria(log_likelihood: Float[np.ndarray, "observations draws"], 
         quantiles = cutoff + scale * np.expm1(-shape * np.log1p(-(np.arange(size) + 0.5) / size)) / shape
         fitted = np.isfinite(quantiles).all(1, keepdims=True)
         smooth = np.where(fitted, np.minimum(quantiles, 1), raw)
-        weight = np.exp(least.astype(values.dtype) - values[:, size:]).sum(1, dtype=float) + smooth.sum(1)
+        below_tail = values[:, size:]
+        log_ratios = least.astype(values.dtype) - below_tail
+        weight = np.exp(log_ratios).sum(1, dtype=float)
+        weight += smooth.sum(1)
         weighted = draws - size + np.where(fitted, smooth / raw, 1).sum(1)
         lppd = most[:, 0] + np.log(np.exp(values - most).mean(1, dtype=float))
         centred = values - mean[:, None].astype(values.dtype)

@@ -61,7 +61,10 @@ def _refuse_unidentified(questionnaire: Questionnaire) -> None:
 def _loadings(questionnaire: Questionnaire) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One factor a trait, turned so that most items load on it positively; each item's correlation with the rest."""
     first, pattern = questionnaire.patterns()
-    response = questionnaire.response[:, first[np.sort(pattern)[:: len(pattern) // _MAX_PEOPLE + 1]]]
+    stride = len(pattern) // _MAX_PEOPLE + 1
+    sampled = np.sort(pattern)[::stride]
+    people = first[sampled]
+    response = questionnaire.response[:, people]
     answered = response != MISSING
     answers = np.maximum(answered.sum(1), 1)
     centred = (response - ((response * answered).sum(1) / answers)[:, None]) * answered
