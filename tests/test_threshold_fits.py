@@ -200,7 +200,8 @@ def with_extensions(traits, people=1500):
 
 
 @pytest.mark.parametrize(
-    ("traits", "method"), [(2, "mml"), pytest.param(3, "auto", marks=pytest.mark.slow), (2, "hmc")]
+    ("traits", "method"),
+    [(2, "mml"), pytest.param(3, "auto", marks=pytest.mark.slow), pytest.param(2, "hmc", marks=pytest.mark.slow)],
 )
 def test_traits_covariates_and_dif_are_recovered(traits, method):
     answers, model, truth = with_extensions(traits, 1500 if method != "hmc" else 600)
