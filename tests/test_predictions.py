@@ -210,6 +210,11 @@ def test_conditions_that_the_fit_cannot_speak_of_are_refused(fit, conditions, me
         fit[0].predict(conditions)
 
 
+def test_a_list_of_columns_is_told_the_form_that_works(fit):
+    with pytest.raises(InputError, match=r"are a list\. Give .* a dictionary"):
+        fit[0].predict(["condition"])
+
+
 def test_a_factor_that_fixes_the_key_or_the_options_is_predicted_on_its_own_trials():
     """The fit's own replicates say what the accuracy is, whether or not it has converged."""
     rng = np.random.default_rng(0)

@@ -84,6 +84,11 @@ def _every_level(fitted: "FittedModel", name: str, reference_first: bool) -> lis
 
 def _as_records(fitted: "FittedModel", conditions: Conditions, contrasted: bool) -> tuple[list[str], list[tuple], bool]:
     """The columns, each condition's values, and whether every level of some factor was asked for."""
+    if not isinstance(conditions, str | Mapping | pd.DataFrame):
+        raise InputError(
+            f"the conditions are a {type(conditions).__name__}. Give a column's name, a DataFrame, or a dictionary "
+            "such as {'condition': None, 'block': [1, 2]}, where None stands for every level."
+        )
     names = [conditions] if isinstance(conditions, str) else [str(name) for name in conditions]
     inputs = inputs_of(fitted)
     for name in names:
