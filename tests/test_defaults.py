@@ -46,7 +46,7 @@ def test_people_who_anticipate_are_named_and_keep_the_populations_sigma(x64):
     assert build(trials, sigma=FULL).options.usual_sigma == []
     race = build(trials)
     reported = at_a_prior_draw(race)[1]
-    parameters, _ = jax.jit(lambda arrays: handlers.seed(race.trial_parameters, 3)(arrays))(race.arrays)
+    parameters, _ = jax.jit(lambda arrays: handlers.seed(race.program.sample_parameters, 3)(arrays))(race.arrays)
     first = race.by_row(parameters).sigma[int(trials.stimulus[0] == "right")][0]
     assert first == pytest.approx(reported["sigma_median[1]"]) == reported["sigma[p1, 1]"] != reported["sigma[p2, 1]"]
     with pytest.raises(lnr_jax.InputError, match="no person 'p9'"):

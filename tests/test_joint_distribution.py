@@ -26,7 +26,7 @@ from lnr_jax.race import autoregression
 from lnr_jax.race.halves import split_series
 from lnr_jax.race.likelihood import Observed
 from lnr_jax.race.model import RaceModel
-from lnr_jax.race.sweep import RaceSweep, with_sweep
+from lnr_jax.race.sweep import LatentSweep, with_sweep
 
 PEOPLE, LENGTH, DEADLINE, CONTAMINANT = 3, 18, 1.3, stats.halfcauchy(scale=0.7)
 WHOLE = pd.DataFrame({
@@ -80,7 +80,7 @@ def drift(model, method, replicates=1500, iterations=15):
     race = RaceModel(Table.from_frame(WHOLE[KEPT]), Data(order="trial"), model, "float64", observed=False)
     with start_runtime(1) as runtime:
         target = Target(with_sweep(race, conjugate=method == "gibbs"), runtime)
-        size, sweep = target.partition.size, RaceSweep(race, conjugate=False)
+        size, sweep = target.partition.size, LatentSweep(race.program)
         stand_ins = {
             name: StandIn(zeros + 0.1, zeros - 0.5, flat + 3 * np.eye(zeros.shape[1]) + 1)
             for name, (zeros, _, flat) in target.non_centred.items()
@@ -91,7 +91,7 @@ def drift(model, method, replicates=1500, iterations=15):
 
         @jax.jit
         def draw_prior(seed):
-            trace = handlers.trace(handlers.seed(race.trial_parameters, seed)).get_trace(race.arrays)
+            trace = handlers.trace(handlers.seed(race.program.sample_parameters, seed)).get_trace(race.arrays)
             return {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
 
         @jax.jit
@@ -143,7 +143,7 @@ def test_iterations_leave_the_joint_distribution_unchanged(model, method):
 @pytest.mark.slow
 def test_the_update_as_printed_fails(monkeypatch):
     """The paper draws a loser given the trial before it alone."""
-    right = RaceSweep.__call__
+    right = LatentSweep.__call__
 
     def printed(before, step, *_):
         return autoregression.Between(step.link * before, step.variance, None, None)
@@ -153,6 +153,6 @@ def test_the_update_as_printed_fails(monkeypatch):
             patch.setattr(autoregression, "between", printed)
             return right(*arguments)
 
-    monkeypatch.setattr(RaceSweep, "__call__", sweep)
+    monkeypatch.setattr(LatentSweep, "__call__", sweep)
     z = drift(PAPER, "gibbs")
     assert np.abs(z).max() > z_limit(len(z))

@@ -106,4 +106,4 @@ def test_a_fit_that_reuses_anothers_compiled_code_has_the_draws_of_its_own(monke
 def test_models_whose_terms_differ_in_order_do_not_share_their_code():
     answers = questionnaire(np.random.default_rng(0), 60, [[-1, 0, 1]] * 4).assign(a=range(60), b=np.arange(60) % 2)
     first, second = (study(Thresholds(trait=text), answers, scale=[1, 4]).model() for text in ("a + b", "b + a"))
-    assert first.signature != second.signature
+    assert first.form() != second.form()

@@ -1,17 +1,17 @@
 """Moving informants between the modes that their shift bias has, one for each culture."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpyro import handlers
 
+from lnr_jax.consensus.program import Arrays, ConsensusProgram
 from lnr_jax.inference.model import Inputs, Sites
 
 
-def _fitting_shifts(sites: Sites, arrays: Any) -> Float[Array, "people cultures"]:
+def _fitting_shifts(sites: Sites, arrays: Arrays) -> Float[Array, "people cultures"]:
     """Roughly the shift that centres an informant's ratings in each culture. It does not depend on the present one."""
     truth, threshold = (jnp.sqrt(sites["competence_mean"]) * sites[name].T for name in ("truth", "threshold"))
     edges = jnp.concatenate([threshold[:1], threshold, threshold[-1:]])
@@ -23,13 +23,12 @@ def _fitting_shifts(sites: Sites, arrays: Any) -> Float[Array, "people cultures"
     return (truths - scale_bias * middles) / jnp.maximum(counts, 1)
 
 
+@dataclass(frozen=True)
 class CultureJumps:
     """A Metropolis step for all informants at once. Each tries the difference of two cultures' fitting shifts."""
 
-    draws = ["informant"]
-
-    def __init__(self, program: Callable) -> None:
-        self._program = program
+    program: ConsensusProgram
+    draws = ("informant",)
 
     def __call__(self, key: Array, sites: Sites, inputs: Inputs) -> tuple[Sites, None]:
         def log_density(informant: Float[Array, "people parameters"]) -> Float[Array, " people"]:
@@ -39,7 +38,7 @@ class CultureJumps:
                 substitute_fn=lambda s: given.get(s["name"]) if s["type"] == "sample" else None
             )
             with handlers.block(), handlers.trace() as trace, values:
-                self._program(inputs.data)
+                self.program(inputs.data)
             guide, rest = (trace[name]["fn"].log_prob(trace[name]["value"]) for name in ("informant", "ratings"))
             return guide + rest
 
@@ -52,5 +51,5 @@ class CultureJumps:
         before, after = jax.lax.map(log_density, jnp.stack([current, proposed]))
         return {"informant": jnp.where((jnp.log(chance) < after - before)[:, None], proposed, current)}, None
 
-    def loosen(self, key: Array, sites: Sites, inputs: Inputs) -> None:
+    def before_metropolis(self, key: Array, sites: Sites, inputs: Inputs) -> None:
         """There are no latents."""

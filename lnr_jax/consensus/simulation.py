@@ -8,9 +8,9 @@ import xarray as xr
 from numpyro import handlers
 
 from lnr_jax.consensus.draws import Draws
-from lnr_jax.consensus.model import sample_shared
 from lnr_jax.consensus.options import Consensus
 from lnr_jax.consensus.priors import make_priors
+from lnr_jax.consensus.program import sample_shared
 from lnr_jax.consensus.study import read_panel
 from lnr_jax.consensus.variables import name_parameters, relabelling
 from lnr_jax.data.options import Data, Simulation

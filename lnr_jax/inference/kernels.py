@@ -135,7 +135,7 @@ def build_kernel(target: Target, method: str) -> Callable:
             if leaps_of(target):
                 if sweep is not None:
                     sites = target.evaluate(geometry.position(centre, whitened), geometry.stand_ins, data).values
-                    data = data._replace(latents=sweep.loosen(keys[0], sites, data))
+                    data = data._replace(latents=sweep.before_metropolis(keys[0], sites, data))
                 whitened = leap(keys[1], target, geometry, centre, whitened, data)
             if sweep is not None:
                 position = geometry.position(centre, whitened)

@@ -6,6 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from lnr_jax.errors import name_clash
+from lnr_jax.inference.model import PER_UNIT
 from lnr_jax.inference.summary import row_names
 
 
@@ -40,6 +41,10 @@ class Namespace(Mapping[str, xr.DataArray]):
     def add(self, variables: Mapping) -> None:
         for name, variable in variables.items():
             self[name] = variable
+
+    def as_dataset(self) -> xr.Dataset:
+        """Return the variables, with the population's before those that are per person or per item."""
+        return xr.Dataset(dict(sorted(self.items(), key=lambda item: PER_UNIT in item[1].attrs)))
 
 
 def refuse_equal_rows(outline: xr.Dataset) -> None:

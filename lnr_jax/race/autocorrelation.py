@@ -13,7 +13,8 @@ from lnr_jax.inference.model import SiteDraws
 from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.inference.summary import INTERVAL
 from lnr_jax.race.likelihood import TrialParameters
-from lnr_jax.race.model import Arrays, RaceModel
+from lnr_jax.race.model import RaceModel
+from lnr_jax.race.program import Arrays
 from lnr_jax.race.series import Series
 
 LAGS = 20
@@ -60,7 +61,7 @@ def check_autocorrelation(race: RaceModel, draws: SiteDraws, seed: int) -> list[
         return {name: x[number % chains, number // chains % length] for name, x in draws.items()}
 
     def predict(sites: dict[str, Array], arrays: Arrays) -> tuple[TrialParameters, Array | None, Array]:
-        parameters, rho = substitute(race.trial_parameters, sites)(arrays)
+        parameters, rho = substitute(race.program.sample_parameters, sites)(arrays)
         return parameters, rho, _typical_log_time(parameters)
 
     def compare(number: int) -> list[np.ndarray]:

@@ -15,8 +15,10 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, blame, nearest
 from lnr_jax.race.options import Race
 from lnr_jax.race.trials import Trials
-from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT, Parameter
+from lnr_jax.regression.links import IDENTITY, LOG, LOGIT
+from lnr_jax.regression.parameter import Parameter
 
+LINKS = {"mu": IDENTITY, "sigma": LOG, "shift": LOG, "contaminant_rate": LOGIT}
 _FEW_TRIALS_EACH = 30
 _FEW_LEVELS, _FEW_TRIALS_A_LEVEL = 8, 100
 _FEW_ERRORS = 10  # it takes about so many to tell the losers' sigma from the winners'
@@ -128,6 +130,10 @@ def _trials_of(people: list[str], trials: Trials) -> Bool[np.ndarray, " trials"]
     return np.isin(levels, [*map(label, people)])[trials.person.codes]
 
 
+def _parameter(name: str, guess: float | np.ndarray, baseline_prior: str, **other_priors: Any) -> Parameter:
+    return Parameter(name, LINKS[name], np.atleast_1d(guess), baseline_prior, **other_priors)
+
+
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
     """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
     rt, by_person = trials.timed, pd.Series(trials.timed).groupby(trials.person.codes)
@@ -141,8 +147,8 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
     finish = np.log(np.where(np.isnan(rt), middle, rt.clip(fast, slow)) - shift * has_shift) + 0.7 * lost
 
     typical, leading = np.log(np.nanmedian(rt)), np.log(0.6 * np.nanquantile(rt, 0.1))
-    mu = Parameter("mu", IDENTITY, finish, f"normal({typical:.1f}, 2)", 2, 1)
-    sigma = Parameter("sigma", LOG, np.full(1, 0.5), "normal(-0.5, 1)", 0.5, 0.5, "lognormal(-0.5, 1)")
+    mu = _parameter("mu", finish, f"normal({typical:.1f}, 2)", effect_sd=2, group_sd=1)
+    sigma = _parameter("sigma", 0.5, "normal(-0.5, 1)", effect_sd=0.5, group_sd=0.5, cell_prior="lognormal(-0.5, 1)")
     if model.usual_sigma:
         groupings = {atom.text for group in parse_formula(model.sigma or "1").groups for atom in group.by}
         if not groupings & {"person", trials.person.name}:
@@ -150,14 +156,15 @@ def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tupl
         sigma = replace(sigma, usual=_trials_of(model.usual_sigma, trials))
     parameters = {"mu": (mu, model.mu or ""), "sigma": (sigma, model.sigma or "")}
     if has_shift:
-        onset = Parameter(
-            "shift", LOG, shift, f"normal({leading:.1f}, 0.5)", 0.5, 0.5, f"lognormal({leading:.1f}, 0.5)"
-        )
+        prior = f"normal({leading:.1f}, 0.5)"
+        onset = _parameter("shift", shift, prior, effect_sd=0.5, group_sd=0.5, cell_prior=f"log{prior}")
         if not model.contaminants:  # a time-out is no proof that the race had begun
             ceiling = np.where(trials.response < 0, np.nanmax(rt), trials.intervals[1])
             onset = replace(onset, cell_prior="flat", ceiling=ceiling if observed else None)
         parameters["shift"] = onset, model.shift or ""
     if model.contaminants:
-        rate = Parameter("contaminant_rate", LOGIT, np.full(1, 0.01), "normal(-5, 1.5)", 1, 1.5, "beta(1, 50)")
+        rate = _parameter(
+            "contaminant_rate", 0.01, "normal(-5, 1.5)", effect_sd=1, group_sd=1.5, cell_prior="beta(1, 50)"
+        )
         parameters["contaminant_rate"] = rate, model.contaminants.rate or ""
     return parameters

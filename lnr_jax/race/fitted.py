@@ -20,6 +20,7 @@ from lnr_jax.machine import require_memory
 from lnr_jax.race.checks import RaceChecks
 from lnr_jax.race.contaminants import ContaminantTimes
 from lnr_jax.race.deadlines import infer_deadlines
+from lnr_jax.race.defaults import LINKS
 from lnr_jax.race.draws import Recorder
 from lnr_jax.race.likelihood import TrialParameters, log_likelihood
 from lnr_jax.race.options import Race
@@ -28,12 +29,10 @@ from lnr_jax.race.splits import formula_splits
 from lnr_jax.race.tallies import Answer, Event, window_ends
 from lnr_jax.race.trials import race_variables, read_trials
 from lnr_jax.regression.fitted import FittedFormula
-from lnr_jax.regression.parameter import IDENTITY, LOG, LOGIT
 from lnr_jax.results.adequacy import Check
 from lnr_jax.results.fitted import Fitted, Pointwise, Section, draw_count, in_pieces, thinned
 from lnr_jax.results.result import Result
 
-LINKS = {"mu": IDENTITY, "sigma": LOG, "shift": LOG, "contaminant_rate": LOGIT}
 OFTEN = 0.05  # a contaminant rate
 NEAR_ZERO = 0.1  # of the typical person's shift
 _SUMMARY_DRAWS = 400
@@ -127,11 +126,7 @@ class FittedModel(Fitted):
         return round(math.ceil(limit / unit) * unit, 9)
 
     def by_option(self, values: dict[str, Any]) -> TrialParameters:
-        """From each formula's values, whose first axis is options or has length 1."""
-        mu, sigma = ([*values[name]] * (len(self.trials.accumulators) // len(values[name])) for name in ("mu", "sigma"))
-        return TrialParameters(
-            mu, sigma, values.get("shift", [np.float32(0)])[0], values.get("contaminant_rate", [None])[0]
-        )
+        return TrialParameters.of(values, len(self.trials.accumulators))
 
     def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, np.ndarray]:
         series = read_series(self.table, self.data, self.trials.person) if self.options.ar1 else None

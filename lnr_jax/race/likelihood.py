@@ -1,9 +1,10 @@
 """The likelihood of one trial of the formula model: a response or a time-out, from the race or a contaminant."""
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from lnr_jax.data.tiles import ByOption
@@ -31,6 +32,14 @@ class TrialParameters(NamedTuple):
     sigma: ByOption
     shift: Array
     rate: Array | None
+
+    @classmethod
+    def of(cls, values: dict[str, Any], accumulators: int) -> Self:
+        """Make them from each formula's values, which have an entry for each option or one for all."""
+        mu, sigma = ([*values[name]] * (accumulators // len(values[name])) for name in ("mu", "sigma"))
+        shift = values["shift"][0] if "shift" in values else np.float32(0)
+        rate = values["contaminant_rate"][0] if "contaminant_rate" in values else None
+        return cls(mu, sigma, shift, rate)
 
     def stacked(self) -> tuple[Array, Array, Array]:
         """mu, sigma and shift as the pure functions take them."""

@@ -66,10 +66,10 @@ class Simulator(DesignSimulator):
 
     @cached_property
     def _draw(self) -> Callable:
-        return self._sampler(self._race.trial_parameters, self._race.arrays._replace(halves=None))
+        return self._sampler(self._race.program.sample_parameters, self._race.arrays._replace(halves=None))
 
     def parameters(self, seeds: list[int]) -> xr.Dataset:
-        draw = self._sampler(self._race.latent_sites, self._race.arrays.constants)
+        draw = self._sampler(self._race.program.sample_sites, self._race.arrays.constants)
         return self._race.report(stack_draws([draw(seed)[0] for seed in seeds]))
 
     def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:

@@ -17,8 +17,8 @@ from lnr_jax.race.autocorrelation import check_autocorrelation
 from lnr_jax.race.model import RaceModel, refuse_sweep
 from lnr_jax.race.options import Race
 from lnr_jax.race.sweep import with_sweep
-from lnr_jax.regression.evidence import undetermined
 from lnr_jax.regression.linear import Linear
+from lnr_jax.regression.undetermined import undetermined
 from lnr_jax.results.findings import Findings
 
 

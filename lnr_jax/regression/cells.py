@@ -1,16 +1,14 @@
 """A parameter with a free value in each cell of some factors, and its prior on the natural scale."""
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import pandas as pd
 import xarray as xr
-from jaxtyping import Array, Float
 
 from lnr_jax.data.design import Axis, Present, Term, basis_of, idle_columns
 from lnr_jax.inference.model import SiteDraws
-from lnr_jax.regression.parameter import PERSON, Parameter, labelled
-from lnr_jax.regression.priors import Prior, PriorBook
+from lnr_jax.regression.parameter import Parameter, labelled
+from lnr_jax.regression.population import CellSites
+from lnr_jax.regression.priors import PriorBook
 
 
 class Cells:
@@ -18,8 +16,9 @@ class Cells:
         self._name, self._term, self.slots = parameter.name, term, term.slots
         self.basis = basis_of([term])
         self._idle = idle_columns(term.slots, self.basis, present).reshape(term.shape)
-        self._person_axis = term.axes.index(person) if person in term.axes else None
-        self.person_site = None if self._person_axis is None else parameter.name
+        person_axis = term.axes.index(person) if person in term.axes else None
+        self.sites = CellSites(parameter.name, term.shape, person_axis)
+        self.person_site = None if person_axis is None else parameter.name
         self.groupings = [person.dim] if self.person_site else []
 
         def by_cell(values: np.ndarray, statistic: str) -> np.ndarray:
@@ -32,16 +31,6 @@ class Cells:
         self.constants = book.prior(parameter.name, parameter.cell_prior, term.labels, term.shape, low, high)
         self.start = {parameter.name: np.minimum(by_cell(parameter.guess, "median"), 0.9 * high)}
         self.spread: dict[str, np.ndarray] = {}
-
-    def sample(self, constants: Prior) -> Float[Array, " columns"]:
-        shape, axis = self._term.shape, self._person_axis
-        if axis is None:
-            return jnp.ravel(numpyro.sample(self._name, constants.distribution()))
-        with numpyro.plate(PERSON, shape[axis], dim=axis - len(shape)):
-            return jnp.ravel(numpyro.sample(self._name, constants.distribution()))
-
-    def natural(self, combined: Array) -> Array:
-        return combined
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:
         values = np.where(self._idle, np.nan, draws[self._name])

@@ -61,7 +61,7 @@ class Effects:
     def __init__(self, linear: Linear, design: sparse.csr_array, lagged: sparse.csr_array, classes: np.ndarray) -> None:
         """`lagged` is the design of each row's predecessor. Rows of one class share their weight and link."""
         self._linear = linear
-        sites = {g.site: Site((*g.shape, g.columns), 1 if g.in_person_plate else None, 0) for g in linear.groups}
+        sites = {g.site: Site((*g.shape, g.columns), 1 if g.in_person_plate else None, 0) for g in linear.sites.groups}
         for name, term in linear.fixed.items():
             if linear.constants[name].family in ("normal", "flat") and linear.constants[name].low is None:
                 sites[name] = Site(term.shape, None, 0)
@@ -94,7 +94,7 @@ class Effects:
 
     def _priors(self, sites: Sites, constants: dict) -> list[tuple[str, Array, Float[Array, "#levels width width"]]]:
         """For each site, its coefficients' prior mean and each level's prior precision."""
-        priors = [(g.site, jnp.zeros(()), g.precision(sites)[None]) for g in self._linear.groups]
+        priors = [(g.site, jnp.zeros(()), g.precision(sites)[None]) for g in self._linear.sites.groups]
         for name in self._linear.fixed.keys() & self.sites:
             mean, sd = constants[name].arguments if constants[name].family == "normal" else (0.0, jnp.inf)
             priors.append((name, jnp.ravel(mean), jnp.reshape(jnp.asarray(sd) ** -2, (-1, 1, 1))))

@@ -8,7 +8,8 @@ from lnr_jax.data.design import Axis, Slot, Variables, as_matrix, row_shape, sel
 from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.labels import Factor
 from lnr_jax.regression.groups import cross, group_names
-from lnr_jax.regression.parameter import Link, unlabelled
+from lnr_jax.regression.links import Link
+from lnr_jax.regression.parameter import unlabelled
 
 
 class FittedFormula:

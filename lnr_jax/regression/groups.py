@@ -1,16 +1,12 @@
 """The effects of one group term, such as `(1 + match | person)`."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import pandas as pd
 import xarray as xr
-from jaxtyping import Array, Float
-from numpyro import distributions as dist
+from jaxtyping import Float
 
 from lnr_jax.data import formula
 from lnr_jax.data.design import Axis, Slot, Term, Variables, stack
@@ -20,7 +16,8 @@ from lnr_jax.errors import InputError
 from lnr_jax.inference.effects import MAX_COLUMNS
 from lnr_jax.inference.model import SiteDraws
 from lnr_jax.numerics.arrow import Values
-from lnr_jax.regression.parameter import PERSON, Parameter, labelled
+from lnr_jax.regression.parameter import Parameter, labelled
+from lnr_jax.regression.population import GroupEffect, GroupSites
 from lnr_jax.regression.priors import PriorBook
 
 _KNEE = 0.05  # of an sd's default prior scale; above this, the engines move an sd itself and not its log
@@ -28,7 +25,7 @@ _MAX_PADDING = 2  # nested levels join the people's blocks unless that more than
 
 
 def cross(factors: list[Factor]) -> Factor:
-    """The combinations that occur, labelled "a, b"."""
+    """Return the combinations of the factors that occur, labelled "a, b"."""
     if len(factors) == 1:
         return factors[0]
     columns = np.broadcast_arrays(*(factor.codes for factor in factors))
@@ -43,7 +40,7 @@ def cross(factors: list[Factor]) -> Factor:
 
 
 def _seat(group: Factor, person: Factor) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Each level's place in the site, and the site's shape: (slots, people) if the levels are nested in people."""
+    """Return each level's place in the site, and the site's shape, as `GroupSites` has it."""
     count, people = len(group.levels), len(person.levels)
     levels, persons = np.broadcast_arrays(group.codes, person.codes)
     owner = np.zeros(count, int)
@@ -55,7 +52,7 @@ def _seat(group: Factor, person: Factor) -> tuple[np.ndarray, tuple[int, ...]]:
 
 
 def group_names(prefix: str, terms: list[Term], axis: Axis) -> tuple[list[str], str]:
-    """Of each term's effects, and of their common site."""
+    """Return the name of each term's effects, and that of their common site."""
     names = [f"{prefix}_{name}|{axis.dim}" for name in (*(t.name for t in terms), "+".join(t.name for t in terms))]
     return names[:-1], names[-1]
 
@@ -72,8 +69,6 @@ class GroupEffects:
             raise InputError(f"a group term has {self.columns} columns; the limit is {MAX_COLUMNS}.")
         self._seats, self.shape = _seat(self.grouping, variables.person)
         self.size = int(np.prod(self.shape)) * self.columns
-        self.in_person_plate = len(self.shape) == 2
-        self.is_by_person = self.in_person_plate and self.shape[0] == 1
         self.axis = Axis.of(self.grouping)
         self._means: dict[int, str] = {}  # fixed sites, by the position of the term that they centre
 
@@ -104,50 +99,16 @@ class GroupEffects:
                 self._means[position] = name
                 del fixed[name]
 
-    def mean(
-        self, values: dict[str, Values], batch: tuple[int, ...] = (), xp: Any = np
-    ) -> Float[Values, "*batch columns"]:
-        parts = [
-            values[self._means[i]].reshape(*batch, -1) if i in self._means else xp.zeros((*batch, term.size))
-            for i, term in enumerate(self.terms)
-        ]
-        return xp.concatenate(parts, -1)
+    @property
+    def sites(self) -> GroupSites:
+        named = enumerate(zip(self.names, self.terms, strict=True))
+        effects = tuple(GroupEffect(name, term.size, self._means.get(position)) for position, (name, term) in named)
+        return GroupSites(self.site, effects, self.correlation, self.shape)
 
     def deviations(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw seats columns"]:
         batch = draws[self.site].shape[:2]
-        deviations = draws[self.site].reshape(*batch, -1, self.columns) - self.mean(draws, batch)[:, :, None]
+        deviations = draws[self.site].reshape(*batch, -1, self.columns) - self.sites.mean(draws, batch)[:, :, None]
         return deviations if self.in_use.all() else deviations * self.in_use
-
-    def precision(self, sites: dict[str, Array]) -> Float[Array, "columns columns"]:
-        """Of one level's effects in the population."""
-        sd = jnp.concatenate([jnp.ravel(sites[f"sd_{name}"]) for name in self.names])
-        whitening = (jnp.linalg.inv(sites[self.correlation]) if self.correlation else jnp.eye(self.columns)) / sd
-        return whitening.T @ whitening
-
-    def _sample_sds(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
-        sds = [numpyro.sample(f"sd_{name}", constants[f"sd_{name}"].distribution()) for name in self.names]
-        return jnp.concatenate([jnp.ravel(value) for value in sds])
-
-    def sample_root(self, constants: dict[str, Any]) -> Float[Array, "columns columns"]:
-        """Declare the sds and any correlations, and return the Cholesky factor of the population's covariance."""
-        sd = self._sample_sds(constants)
-        if not self.correlation:
-            return jnp.diag(sd)
-        lkj = dist.LKJCholesky(self.columns, constants[self.correlation], validate_args=False)
-        return sd[:, None] * numpyro.sample(self.correlation, lkj)
-
-    def sample(self, constants: dict[str, Any], fixed: dict[str, Values]) -> Float[Array, " size"]:
-        mean = self.mean(fixed, xp=jnp)
-        population: dist.Distribution
-        if self.correlation:
-            population = dist.MultivariateNormal(mean, scale_tril=self.sample_root(constants), validate_args=False)
-        else:
-            population = dist.Normal(mean, self._sample_sds(constants), validate_args=False).to_event(1)
-        with ExitStack() as plates:
-            if self.in_person_plate:
-                plates.enter_context(numpyro.plate(PERSON, self.shape[1], dim=-1))
-            plates.enter_context(numpyro.plate(f"levels of {self.site}", self.shape[0], dim=-len(self.shape)))
-            return jnp.ravel(numpyro.sample(self.site, population) - mean)
 
     def start(
         self, coefficients: Float[np.ndarray, " size"], fixed: dict[str, np.ndarray], least_sd: float
@@ -157,7 +118,7 @@ class GroupEffects:
         start = {f"sd_{name}": np.maximum(sd, least_sd / term.unit).reshape(term.shape) for name, term, sd in sds}
         if self.correlation:
             start[self.correlation] = np.eye(self.columns)
-        return start | {self.site: effects.reshape(*self.shape, self.columns) + self.mean(fixed)}
+        return start | {self.site: effects.reshape(*self.shape, self.columns) + self.sites.mean(fixed)}
 
     def by_term(self, values: Float[Values, "*batch columns"]) -> list[tuple[str, Term, Values]]:
         pieces = values.__array_namespace__().split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)

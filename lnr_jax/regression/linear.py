@@ -7,7 +7,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import xarray as xr
 from jaxtyping import Array, Bool, Float
 from scipy import sparse
@@ -40,11 +39,12 @@ from lnr_jax.inference.summary import row_names
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.regression.cells import Cells
 from lnr_jax.regression.groups import GroupEffects
-from lnr_jax.regression.parameter import IDENTITY, LOG, Parameter, Predictor, labelled
+from lnr_jax.regression.links import IDENTITY, LOG
+from lnr_jax.regression.parameter import Parameter, Predictor, labelled
+from lnr_jax.regression.population import IN_USE, LinearSites
 from lnr_jax.regression.priors import PriorBook
 
 _MAX_CELLS = 50_000  # natural-scale values are reported for no more cells than this
-_IN_USE = "coefficients in use"
 _RIDGE = 3.0  # at the start, a group effect is shrunk as if by this many rows at zero
 
 
@@ -93,12 +93,13 @@ class Linear:
             self.slots += [Slot(slot.column + offset, slot.value) for slot in group.slots]
         self.columns = int(self._edges[-1])
         if not all(group.in_use.all() for group in groups):
-            self.constants[_IN_USE] = np.concatenate(
+            self.constants[IN_USE] = np.concatenate(
                 [np.ones(self._edges[len(fixed)]), *(g.in_use.ravel() for g in groups)]
             )
         reserve(len(self.slots), self.slots)
         self.idle = idle_columns(self.slots, self.basis, present)
-        self.person_site = next((group.site for group in groups if group.in_person_plate), None)
+        self.sites = LinearSites(parameter.name, parameter.link, tuple(self.fixed), tuple(g.sites for g in groups))
+        self.person_site = next((group.site for group in self.sites.groups if group.in_person_plate), None)
         self.groupings = [group.axis.dim for group in groups]
         self.groupings += [axis.dim for term in fixed if term.size > MANY for axis in term.axes[:1]]
         self.spread = {name: np.asarray(1 / term.unit) for name, term in self.fixed.items()}
@@ -142,40 +143,24 @@ class Linear:
         # Rounding noise from the order of the rows must not reach the chains.
         return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
 
-    def sample(self, constants: dict[str, Any]) -> Float[Array, " columns"]:
-        return self.complete(constants, self.sample_fixed(constants), {})
-
-    def sample_fixed(self, constants: dict[str, Any]) -> dict[str, Any]:
-        return {name: numpyro.sample(name, constants[name].distribution()) for name in self.fixed}
-
-    def complete(
-        self, constants: dict[str, Any], fixed: dict[str, Any], deviations: dict[str, Array]
-    ) -> Float[Array, " columns"]:
-        """Declare the group terms whose `deviations` are not given by their site, and return all coefficients."""
-        groups = (deviations[g.site] if g.site in deviations else g.sample(constants, fixed) for g in self.groups)
-        coefficients = jnp.concatenate([*map(jnp.ravel, fixed.values()), *groups])
-        return coefficients * constants[_IN_USE] if _IN_USE in constants else coefficients
-
     def split(self, coefficients: Float[Values, " columns"]) -> dict[str, Values]:
-        """By the name of their site."""
+        """Return the coefficients by the name of their site."""
         names = [*self.fixed, *(group.site for group in self.groups)]
         return {name: coefficients[a:b] for name, (a, b) in zip(names, pairwise(self._edges), strict=True)}
 
-    def sites(self, coefficients: Float[Array, " columns"]) -> dict[str, Array]:
-        """The effects' sites at which `sample` returns these coefficients."""
+    def site_values(self, coefficients: Float[Array, " columns"]) -> dict[str, Array]:
+        """Return the values of the effects' sites that give these coefficients."""
         pieces = self.split(coefficients)
         fixed = {name: pieces[name].reshape(term.shape) for name, term in self.fixed.items()}
-        return fixed | {g.site: pieces[g.site].reshape(*g.shape, -1) + g.mean(fixed, xp=jnp) for g in self.groups}
+        groups = {g.site: pieces[g.site].reshape(*g.shape, -1) + g.mean(fixed, xp=jnp) for g in self.sites.groups}
+        return fixed | groups
 
     def coefficients(self, draws: SiteDraws) -> Float[np.ndarray, "chain draw columns"]:
         parts = [*(draws[site] for site in self.fixed), *(group.deviations(draws) for group in self.groups)]
         return np.concatenate([x.reshape(*x.shape[:2], -1) for x in parts], 2)
 
-    def natural(self, combined: Array) -> Array:
-        return self._parameter.link.traced_inverse(combined)
-
     def names(self, marked: Bool[np.ndarray, " columns"]) -> list[str]:
-        """Of the marked coefficients, as a summary has them."""
+        """Return the names of the marked coefficients, as a summary has them."""
         pieces = self.split(marked)
         found = [labelled(pieces[name][None, None], term.axes).rename(name) for name, term in self.fixed.items()]
         for group in self.groups:

@@ -1,35 +1,19 @@
 """What a family says about a parameter that may follow a formula, and what it gets back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Bool, Float
-from scipy import sparse, special
+from jaxtyping import Bool, Float
+from scipy import sparse
 
 from lnr_jax.data.design import Axis, Slot
 from lnr_jax.errors import InputError
 from lnr_jax.inference.model import PER_UNIT, SiteDraws
-
-PERSON = "person"  # the plate
-
-
-class Link(NamedTuple):
-    prefix: str
-    forward: Callable[[np.ndarray], np.ndarray]
-    inverse: Callable[[np.ndarray], np.ndarray]
-    traced_inverse: Callable[[Array], Array]
-    low: float
-    high: float
-
-
-IDENTITY = Link("", np.asarray, np.asarray, jnp.asarray, -np.inf, np.inf)
-LOG = Link("log_", np.log, np.exp, jnp.exp, 0, np.inf)
-LOGIT = Link("logit_", special.logit, special.expit, jax.nn.sigmoid, 0, 1)
+from lnr_jax.regression.links import Link
+from lnr_jax.regression.population import CellSites, LinearSites
 
 
 @dataclass(frozen=True)
@@ -46,25 +30,24 @@ class Parameter:
 
 
 class Predictor(Protocol):
+    """A parameter's formula on a table: its design, its priors and starting values, and its labels."""
+
     slots: list[Slot]
     basis: sparse.csr_array  # from the columns that the slots index to the coefficients
-    constants: Any  # the pytree that `sample` takes
+    constants: Any  # the pytree that its sites take
     start: dict[str, np.ndarray]
     spread: dict[str, np.ndarray]
     person_site: str | None
     groupings: list[str]
 
-    def sample(self, constants: Any) -> Float[Array, " columns"]:
-        """Declare the NumPyro sites, and return the coefficients."""
-
-    def natural(self, combined: Array) -> Array:
-        """The parameter, from the design times the coefficients."""
+    @property
+    def sites(self) -> LinearSites | CellSites: ...
 
     def report(self, draws: SiteDraws) -> Mapping[str, xr.DataArray]: ...
 
 
 def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, per_unit: bool = False) -> xr.DataArray:
-    """Draws under the user's labels, in the order of the data."""
+    """Return the draws under the user's labels, in the order of the data."""
     values = values.reshape(*values.shape[:2], *(len(axis.labels) for axis in axes))
     coords: dict[str, list[str]] = {}
     for position, axis in enumerate(axes, 2):
@@ -76,7 +59,7 @@ def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, p
 
 
 def unlabelled(variable: xr.DataArray, axes: list[Axis]) -> Float[np.ndarray, "draws elements"]:
-    """The inverse of `labelled`, with the chains end to end."""
+    """Return a variable's draws in the order of the axes' labels, with the chains end to end."""
     values = variable.values
     for position, axis in enumerate(axes, 2):
         places = variable.indexes[variable.dims[position]].get_indexer(axis.labels)

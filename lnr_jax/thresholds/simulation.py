@@ -16,8 +16,9 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError
 from lnr_jax.regression.ratings import rating_design, write_ratings
 from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, site_sampler, stack_draws
-from lnr_jax.thresholds.model import TRAIT_ROOT, Arrays, ThresholdModel
+from lnr_jax.thresholds.model import ThresholdModel
 from lnr_jax.thresholds.options import Thresholds
+from lnr_jax.thresholds.program import TRAIT_ROOT, Arrays
 from lnr_jax.thresholds.questionnaire import Questionnaire
 
 
@@ -44,7 +45,7 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
             )
         deviation = np.zeros(exists.shape)
         deviation[exists] = np.resize(values, exists.sum())
-        steps, unordered = model.steps_of(deviation), questionnaire.options.logit == "adjacent"
+        steps, unordered = model.program.steps_of(deviation), questionnaire.options.logit == "adjacent"
         if np.abs((questionnaire.weights.T * deviation).sum(1)).max() > 1e-6 or not (unordered or (steps > 0).all()):
             raise InputError(
                 f"they must ascend, with a {questionnaire.options.constraint} of zero.", (*PARAMETERS, "deviation")
@@ -76,7 +77,7 @@ class Simulator(DesignSimulator):
 
     def _program(self, arrays: Arrays, *, answering: bool) -> tuple[dict[str, Any], Int[Array, "items people"] | None]:
         with handlers.trace() as trace, handlers.substitute(data=self._fixed):
-            parameters, values = self._model.latents(arrays)
+            parameters, values = self._model.program.sample_sites(arrays)
         sites = {name: site["value"] for name, site in trace.items() if site["type"] != "plate"}
         if not answering:
             return sites, None

@@ -126,7 +126,7 @@ class Study:
 
     def _sample(self, progress: Progress) -> tuple[Outcome, Likelihood, Parameters, Scores, dict]:
         from lnr_jax.inference.engines import run_engine
-        from lnr_jax.thresholds.model import parameters_in
+        from lnr_jax.thresholds.program import parameters_in
 
         model = self._model
         outcome = run_engine(model.model(self._loadings), self._inference, progress)
