@@ -11,7 +11,7 @@ import warnings
 from common import require
 
 import lnr_jax
-from lnr_jax.run.config import family_module
+from lnr_jax.families import family_named
 
 MOST = 0.05
 SHORT = {"warmup": 60, "draws": 25}
@@ -50,7 +50,7 @@ FAMILIES = {"race": race, "consensus": consensus, "thresholds": thresholds}
 
 def count_alarms(family: str, scale: int, sets: int) -> int:
     model, data, design, inference = FAMILIES[family](scale)
-    simulator = family_module(model, "simulation").Simulator(None, lnr_jax.Data(**data, simulate=design), model)
+    simulator = family_named(family).simulator(None, lnr_jax.Data(**data, simulate=design), model)
     alarms = 0
     for seed in range(sets):
         table = simulator(1000 * scale + seed)[0].frame

@@ -31,7 +31,7 @@ from lnr_jax.data.sources import open_table
 from lnr_jax.inference.runtime import compiler_options, full_precision
 from lnr_jax.inference.sites import Survey
 from lnr_jax.machine import cores
-from lnr_jax.run.config import ConfigFile, family_module
+from lnr_jax.run.config import ConfigFile
 
 # By family: its workload and config, the observations at scale 1, and the peer's site that holds the likelihood.
 FAMILIES = {
@@ -74,9 +74,7 @@ def ours(family: str, table, dtype: str) -> tuple[Kernel, Callable[[], dict]]:
     config = ConfigFile(
         CONFIGS / f"{FAMILIES[family][1]}.yaml", [f"inference.precision={dtype.replace('float32', 'mixed')}"]
     ).config
-    study = family_module(config.model, "study").Study(
-        open_table(table, config.data), config.data, config.model, config.inference
-    )
+    study = config.family.study(open_table(table, config.data), config.data, config.model, config.inference)
     model, rng = study.model(), np.random.default_rng(0)
 
     @jax.jit

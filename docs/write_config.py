@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import get_args, get_origin
 
-from lnr_jax.data.options import COMMON_OPTIONS, RATING_OPTIONS, TRIAL_OPTIONS, WEIGHT_OPTIONS
+from lnr_jax.data.options import COMMON_OPTIONS
+from lnr_jax.families import FAMILIES
 from lnr_jax.options import Options
 from lnr_jax.run.batch.options import Batch
-from lnr_jax.run.config import FAMILIES, Config
+from lnr_jax.run.config import Config
 
 HEADER = """# Config reference
 
@@ -44,9 +45,9 @@ def page() -> str:
 
     sections = {
         "Every family": data(COMMON_OPTIONS) + [row for row in everything if not row.startswith("| `data.")],
-        "Data of trials": data(TRIAL_OPTIONS),
-        "Data of ratings": data((*RATING_OPTIONS, *WEIGHT_OPTIONS)),
-    } | {f"The `{name}` family": rows(family, "model.") for name, family in FAMILIES.items()}
+        "Data of trials": data(FAMILIES["race"].data_options),
+        "Data of ratings": data(FAMILIES["thresholds"].data_options),
+    } | {f"The `{name}` family": rows(family.options, "model.") for name, family in FAMILIES.items()}
     sections["A batch file"] = rows(Batch)
     return HEADER + "".join(TABLE.format(title) + "".join(lines) for title, lines in sections.items())
 

@@ -7,6 +7,7 @@ from .data.options import Data as Data
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import MisfitWarning as MisfitWarning
+from .families import register_family as register_family
 from .inference.options import Inference as Inference
 from .numerics.truncated import truncated_normal as truncated_normal
 from .race.distribution import LognormalRace as LognormalRace

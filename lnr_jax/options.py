@@ -65,3 +65,9 @@ class Options(BaseModel):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         return super().model_copy(update=_frozen(dict(update or {})), deep=deep)
+
+
+class ModelOptions(Options):
+    """The base of each family's `model` section."""
+
+    family: str

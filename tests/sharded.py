@@ -18,11 +18,11 @@ from support import race_trials  # noqa: E402
 
 from lnr_jax import Consensus, Data, Inference, Race, Thresholds  # noqa: E402
 from lnr_jax.data.sources import open_table  # noqa: E402
+from lnr_jax.families import family_named  # noqa: E402
 from lnr_jax.inference.geometry import locate  # noqa: E402
 from lnr_jax.inference.mesh import make_mesh  # noqa: E402
 from lnr_jax.inference.runtime import start_runtime  # noqa: E402
 from lnr_jax.inference.target import Target  # noqa: E402
-from lnr_jax.run.config import family_module  # noqa: E402
 
 rng = np.random.default_rng(0)
 answers = questionnaire(rng, 37, [[-1.6, -0.4, 0.4, 1.5]] * 9), Data(scale=[1, 5])
@@ -32,7 +32,7 @@ options, table, data = {
     "thresholds": (Thresholds(), *answers),
 }[family]
 inference = Inference(method="hmc", precision="float64", devices="all", data_parts=int(parts))
-model = family_module(options, "study").Study(open_table(table, data), data, options, inference).model()
+model = family_named(options.family).study(open_table(table, data), data, options, inference).model()
 
 probes, held = [], []
 for mesh in (None, make_mesh(inference, model.data)):

@@ -1,12 +1,12 @@
 """Data and oracles that share no code with the package."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 import warnings
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 
 import jax
@@ -24,6 +24,7 @@ from lnr_jax import Consensus, ConvergenceWarning, Data, Inference, Race, Thresh
 from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.sources import open_table
+from lnr_jax.families import FAMILIES
 from lnr_jax.inference.summary import summarise
 from lnr_jax.race.model import RaceModel
 from lnr_jax.run.cli import app
@@ -83,7 +84,7 @@ def study(model, source, **data):
     """A family's checked data and model, just short of fitting."""
     table = open_table(source, options := Data(**data))
     exclude_and_derive(table, options)
-    return import_module(f"lnr_jax.{model.family}.study").Study(table, options, model, Inference(method="hmc"))
+    return FAMILIES[model.family].study(table, options, model, Inference(method="hmc"))
 
 
 def assert_same_model(first, second):
@@ -136,6 +137,15 @@ def workload(name):
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def run_examples(page):
+    """Run a page's Python examples in order, and return the names that they define."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S))
+    assert "assert " in code
+    names = {"__name__": "examples"}
+    exec(code, names)
+    return names
 
 
 def start(*arguments, **environment):

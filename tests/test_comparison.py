@@ -14,7 +14,7 @@ from support import ROOT, fitted, race_trials, run, scipy_log_density, shared_fi
 
 import lnr_jax
 from lnr_jax import InputError, Race, Thresholds
-from lnr_jax.race.fitted import FittedModel
+from lnr_jax.race.fitted import FittedRace
 from lnr_jax.results.criteria import assess, pointwise_criteria
 
 
@@ -100,7 +100,7 @@ def test_memory_does_not_grow_with_draws_times_trials(monkeypatch):
     """Pieces are made as small beside this fit as they are beside a large one."""
     table, config = fitted("race")._reread()
     table.frame = pd.concat([table.frame] * 10, ignore_index=True)
-    model = FittedModel(fitted("race"), table, config.data, config.model)
+    model = FittedRace(fitted("race"), table, config.data, config.model)
     monkeypatch.setattr("lnr_jax.results.fitted._PIECE", 50_000)
     monkeypatch.setattr("lnr_jax.results.criteria.relative_efficiency", lambda _: 1.0)
     assess(model)

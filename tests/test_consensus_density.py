@@ -163,8 +163,8 @@ def test_the_summed_out_density_equals_enumeration(x64, monkeypatch, people, ite
         expected += np.log((bent(straight + 1e-5) - bent(straight - 1e-5)) / 2e-5).sum()
         np.testing.assert_allclose(membership, expected_membership, 1e-8)
         differences.append(value - expected)
-    # Each of the 3! orders of a culture's thresholds is counted in the enumeration, and here each choice of the last.
-    np.testing.assert_allclose(differences, -2 * np.log(2), atol=1e-8)
+    # The enumeration is a density of the thresholds. From two of them to a culture's two gaps, the Jacobian is 3.
+    np.testing.assert_allclose(differences, -2 * np.log(3), atol=1e-8)
 
 
 def test_a_grid_with_blanks_has_the_density_of_its_tiles_and_the_slopes_of_its_differences(x64, monkeypatch):

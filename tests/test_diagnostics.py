@@ -5,10 +5,10 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from lnr_jax.inference import sampling
 from lnr_jax.inference.chains import Stats
 from lnr_jax.inference.convergence import judge
 from lnr_jax.inference.diagnostics import diagnose
+from lnr_jax.inference.draws import KeptDraws
 from lnr_jax.inference.model import PER_UNIT
 from lnr_jax.inference.summary import summarise
 
@@ -53,11 +53,11 @@ def test_each_rule_of_convergence(options, divergences, problem):
 
 
 def test_draws_are_thinned_evenly_once_they_outgrow_memory(monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_STORED", 9000)
-    store = sampling._Store()
+    monkeypatch.setattr("lnr_jax.inference.draws.MAX_STORED", 9000)
+    draws = KeptDraws()
     for first in range(0, 7000, 35):
         part = xr.Dataset({"x": (("chain", "draw"), np.tile(np.arange(first, first + 35), (4, 1)))})
-        store.add(part, Stats(*np.zeros((6, 4, 35))))
-    kept, stats = store.gather()
+        draws = draws.add(part, Stats(*np.zeros((6, 4, 35))), {}, np.zeros((4, 35)))
+    (kept,), (stats,) = draws.joined()[:2]
     np.testing.assert_array_equal(kept.x[0], np.arange(0, 7000, 4))
     assert stats.diverging.shape == (4, 7000)

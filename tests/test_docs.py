@@ -1,8 +1,7 @@
-import re
 import runpy
 
 import pytest
-from support import ROOT
+from support import ROOT, run_examples
 
 
 @pytest.mark.parametrize(
@@ -11,9 +10,7 @@ from support import ROOT
 )
 def test_the_examples_run_and_their_assertions_hold(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S))
-    assert "assert " in code
-    exec(code, {})
+    run_examples(page)
 
 
 def test_the_config_reference_is_current():

@@ -9,14 +9,13 @@ from jaxtyping import Array, Float, Int
 
 from lnr_jax.consensus.density import log_prob
 from lnr_jax.consensus.draws import Draws
-from lnr_jax.consensus.options import Consensus
+from lnr_jax.consensus.notes import difficulty_advice
 from lnr_jax.consensus.raters import Raters, assess_raters, misfit_of_raters
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import read_ratings
 from lnr_jax.data.table import Table
 from lnr_jax.results.adequacy import Adequacy, Check
 from lnr_jax.results.fitted import Pointwise, Section, in_pieces
-from lnr_jax.results.notes import difficulty_advice
 from lnr_jax.results.rating_checks import category_use, item_correlations
 from lnr_jax.results.ratings import FittedRatings
 from lnr_jax.results.result import Result
@@ -24,8 +23,8 @@ from lnr_jax.results.result import Result
 _log_prob = jax.jit(log_prob)
 
 
-class FittedModel(FittedRatings):
-    def __init__(self, result: Result, table: Table, data: Data, options: Consensus) -> None:
+class FittedConsensus(FittedRatings):
+    def __init__(self, result: Result, table: Table, data: Data) -> None:
         super().__init__(result, read_ratings(table, data))
 
     @cached_property
@@ -95,8 +94,7 @@ class FittedModel(FittedRatings):
             * ("candidates" in self.run)
         )
 
-    def sections(self) -> list[Section]:
+    def answer_key(self) -> Section:
         key = self.result.tables()["item"].filter(regex=r"^answer(\[\d+\])?( probability)?$|^ratings$")
-        return [
-            Section("The answer key", "Each item's most probable answer on your own scale, with its probability.", key)
-        ]
+        text = "Each item's most probable answer on your own scale, with its probability."
+        return Section("The answer key", text, key)

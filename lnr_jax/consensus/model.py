@@ -67,7 +67,7 @@ class ConsensusModel:
         )
 
     def _start(self) -> dict[str, np.ndarray]:
-        """Return the rough fit as values of the sites, with codes mapped to the normal quantiles of their frequencies."""
+        """Return the sites at the rough fit, with codes mapped to the normal quantiles of their frequencies."""
         rough, code, ones = self._rough, self._ratings.code, np.ones(self._cultures)
         counts = np.bincount(code, minlength=self._categories) + 1.0
         noise = np.sqrt(np.exp(np.log(rough.variance).mean()))

@@ -1,11 +1,10 @@
 """The `model` section of a config for cultural consensus."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from lnr_jax.data.options import RATING_OPTIONS
-from lnr_jax.options import Options, Text
+from lnr_jax.options import ModelOptions, Text
 
 MAX_CULTURES = 12
 
@@ -16,10 +15,8 @@ Counts = Annotated[
 ]
 
 
-class Consensus(Options):
+class Consensus(ModelOptions):
     """Informants' ratings of items whose true values nobody knows."""
-
-    data_options: ClassVar[tuple[str, ...]] = RATING_OPTIONS
 
     family: Literal["consensus"] = "consensus"
     """The model family."""

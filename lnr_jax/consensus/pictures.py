@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from lnr_jax.consensus.fitted import FittedModel
+from lnr_jax.consensus.fitted import FittedConsensus
 from lnr_jax.consensus.tables import crowd_thresholds
 from lnr_jax.results.drawing import (
     COLOURS,
@@ -22,7 +22,7 @@ from lnr_jax.results.drawing import (
 _MAX_LABELLED = 12  # categories
 
 
-def answer_key(fitted: FittedModel) -> Figure:
+def answer_key(fitted: FittedConsensus) -> Figure:
     """The answer key against the thresholds.
 
     Each item's truth, with its interquartile range and 95% interval. The lines are the informants' own thresholds, by
@@ -45,7 +45,7 @@ def answer_key(fitted: FittedModel) -> Figure:
     return figure
 
 
-def competence(fitted: FittedModel) -> Figure:
+def competence(fitted: FittedConsensus) -> Figure:
     """Competence, and any item difficulty.
 
     Medians, interquartile ranges and 95% intervals. An appraisal's precision is competence over difficulty.
@@ -59,7 +59,7 @@ def competence(fitted: FittedModel) -> Figure:
     return figure
 
 
-def biases(fitted: FittedModel) -> Figure:
+def biases(fitted: FittedConsensus) -> Figure:
     """Response biases.
 
     A shift above 0 moves an informant's thresholds up, so that the ratings are lower. A scale above 1 spreads them, so
@@ -74,7 +74,7 @@ def biases(fitted: FittedModel) -> Figure:
     return figure
 
 
-def memberships(fitted: FittedModel) -> Figure:
+def memberships(fitted: FittedConsensus) -> Figure:
     """Memberships.
 
     Each informant's probability of belonging to each culture.
@@ -91,7 +91,7 @@ def memberships(fitted: FittedModel) -> Figure:
     return finish(figure)
 
 
-def scree(fitted: FittedModel) -> Figure:
+def scree(fitted: FittedConsensus) -> Figure:
     """The scree, and the culture check.
 
     The eigenvalues of the informants' correlations. One far above its bar points to a missing culture.
@@ -106,7 +106,7 @@ def scree(fitted: FittedModel) -> Figure:
     return finish(figure, "eigenvalue's rank", "eigenvalue")
 
 
-def difficulty_check(fitted: FittedModel) -> Figure:
+def difficulty_check(fitted: FittedConsensus) -> Figure:
     """The item difficulty check.
 
     The variance across items of each item's variance across informants. Data far to the right of their replicates
@@ -122,7 +122,7 @@ def difficulty_check(fitted: FittedModel) -> Figure:
     return finish(figure, "variance dispersion index", "data sets")
 
 
-def workload(fitted: FittedModel) -> Figure:
+def workload(fitted: FittedConsensus) -> Figure:
     """Competence against the number of ratings.
 
     With few ratings, an informant's competence rests on the prior.

@@ -1,5 +1,6 @@
 """The appendix's priors, and the densities that they need."""
 
+import math
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ BY_CULTURE = {
 
 
 def make_priors(book: PriorBook, cultures: int, free: bool, categories: int) -> tuple[dict[str, Prior], float]:
-    """And the concentration of the shares' Dirichlet prior."""
+    """Return the priors by site, and the concentration of the Dirichlet prior on the cultures' shares."""
     priors = {
         name: book.prior(name, default, [], (cultures,), -np.inf if name == "truth_mean" else 0)
         for name, default in BY_CULTURE.items()
@@ -46,7 +47,7 @@ def make_priors(book: PriorBook, cultures: int, free: bool, categories: int) -> 
 
 
 def thresholds_of(gaps: Float[Array, "*batch gaps"]) -> Float[Array, "*batch thresholds"]:
-    """Ascending, and summing to zero."""
+    """Return the thresholds that have these gaps, ascend, and sum to zero."""
     heights = np.tri(gaps.shape[-1] + 1, gaps.shape[-1], -1)
     return gaps @ (heights - heights.mean(0)).T
 
@@ -62,9 +63,11 @@ class SortedGaps(Distribution):
         super().__init__((cultures,), (gaps,), validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        """Up to a constant. Any one of the thresholds may be the one that was not drawn."""
+        """Sum over which threshold was not drawn, and over the orders of the others."""
         each = jnp.asarray(self.base.log_prob(thresholds_of(value)))
-        return each.sum(-1) + jax.nn.logsumexp(-each, -1)
+        count = each.shape[-1]
+        log_orders, log_jacobian = math.lgamma(count), -math.log(count)
+        return each.sum(-1) + jax.nn.logsumexp(-each, -1) + log_orders + log_jacobian
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         drawn = jnp.asarray(self.base.sample(key, self.shape(sample_shape)))
@@ -72,7 +75,7 @@ class SortedGaps(Distribution):
 
 
 def log_gamma_density(log_value: Array, shape: Array) -> Array:
-    """Of the log of a gamma variable with mean 1."""
+    """Return the log-density of the log of a gamma variable with mean 1."""
     return shape * (log_value - jnp.exp(log_value)) + (shape * jnp.log(shape) - log_gamma(shape))
 
 

@@ -40,7 +40,7 @@ def _vectors(given: dict[str, Any], cultures: int, categories: int) -> dict[str,
 
 
 class Simulator(DesignSimulator):
-    def __init__(self, design: Table | None, data: Data, options: Consensus, *, observed: bool = False) -> None:
+    def __init__(self, design: Table | None, data: Data, options: Consensus) -> None:
         (cultures, free), *others = options.candidates()
         if others:
             message = "simulating takes one number of cultures, and one kind of difficulty."

@@ -18,6 +18,7 @@ from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import Ratings, read_ratings
 from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -78,12 +79,14 @@ class Study:
         }
         return [*ratings.audit, *(line for line, applies in lines.items() if applies)]
 
-    def _fit(self, cultures: int, free: bool, checker: Checker, dic: Dic, progress: Progress) -> Findings:
+    def _fit(
+        self, cultures: int, free: bool, checker: Checker, dic: Dic, progress: Progress, checkpoints: Checkpoints
+    ) -> Findings:
         if len(self._models) > 1:
             progress.say(f"Fitting cultures: {cultures}, difficulty: {'free' if free else 'fixed'}")
         ratings, model = self._ratings, self._models[cultures, free]
         abandon = partial(_is_out_of_the_running, checker) if len(self._models) > 1 else None
-        outcome = run_engine(replace(model.model(), abandon=abandon), self._inference, progress)
+        outcome = run_engine(replace(model.model(), abandon=abandon), self._inference, progress, checkpoints)
         draws = Draws.of(outcome.posterior)
         with progress.phase("predictive"):
             checks = checker(draws)
@@ -111,12 +114,12 @@ class Study:
             replace(outcome, verdict=verdict, criteria=criteria), record, {"item": "item", "person": "person"}, tables
         )
 
-    def run(self, progress: Progress) -> Findings:
+    def run(self, progress: Progress, checkpoints: Checkpoints) -> Findings:
         with start_runtime() as runtime:
             with progress.phase("compile"):
                 checker = Checker(self._ratings, self.options, self._inference.seed, runtime)
                 dic = Dic(self._ratings, runtime)
-            fits = (self._fit(cultures, free, checker, dic, progress) for cultures, free in self._models)
+            fits = (self._fit(cultures, free, checker, dic, progress, checkpoints) for cultures, free in self._models)
             return next(fits) if len(self._models) == 1 else recommend(fits)
 
 

@@ -13,19 +13,14 @@ SECONDS = {"s": 1.0, "ms": 0.001, "min": 60.0}
 Texts = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)]
 Contrasts = dict[Text, str | dict[Text, dict[Text, float]]]
 
-# Every family reads the first group, and one of the others.
+# The options that every family reads, and those that every table of ratings has.
 COMMON_OPTIONS = (
     "file", "sheet", "header_row", "first_row", "separator", "decimal", "thousands", "encoding", "letter_case",
     "zero_padding", "person", "factors", "only", "exclude", "derive", "simulate",
 )  # fmt: skip
-TRIAL_OPTIONS = (
-    "rt", "time_unit", "response", "accuracy", "stimulus", "key", "item", "wide", "order", "block", "timeout",
-    "deadline", "nogo", "window", "accumulators", "available", "per_option", "resolution", "rounding",
-)  # fmt: skip
 RATING_OPTIONS = (
     "item", "response", "items", "ignore", "scale", "item_scales", "missing", "reverse", "exclude_constant", "raters",
 )  # fmt: skip
-WEIGHT_OPTIONS = "weights", "weights_are"
 
 
 class Nested(Options):
@@ -74,7 +69,7 @@ class Data(Options):
     zero_padding: Literal["ignore", "matters"] | None = None
     """Whether labels such as `001` and `1` are one or two. Default: two, but a column with both is refused."""
     person: Text | None = None
-    """The column that names the person. Default: `person`, or else a race's only grouping, or a wide table's rows."""
+    """The column of people. Default: `person`, or else the formulas' only grouping, or a wide table's rows."""
     rt: Text = "rt"
     """The column of response times."""
     time_unit: Literal["s", "ms", "min"] = "s"
@@ -93,8 +88,8 @@ class Data(Options):
     key: dict[Text, Text] = {}
     """The correct option of each item, as `{item: option}`, if no column holds it."""
     item: Literal[False] | Text | None = None
-    """The column of items. For ratings, it makes the table a long one. For a race's `ability` and `difficulty` the
-    default is `item`, if `mu` is a test's; `false` for none."""
+    """The column of items. For ratings, it makes the table a long one. For trials it gives `ability` and
+    `difficulty`, and the default is `item`, if `mu` is a test's; `false` for none."""
     wide: dict[Text, Text] = {}
     """For a row a person, the columns to stack into trials, as `{rt: rt_*, response: answer_*}`; `*` is the item."""
     order: Text | None = None
@@ -132,7 +127,7 @@ class Data(Options):
     exclude_constant: bool = False
     """Leave out the people who gave one answer throughout."""
     weights: Text | None = None
-    """For threshold models, the column of each person's weight."""
+    """The column of each person's weight."""
     weights_are: Literal["frequency", "sampling"] | None = None
     """Counts of people who answered alike, or a survey's weights. Default: `frequency` if all are whole numbers."""
     factors: Texts = []

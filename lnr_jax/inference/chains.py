@@ -1,6 +1,6 @@
 """Running a one-chain kernel for many chains: a thread a core, or one batch on a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,11 +29,11 @@ class Stats(NamedTuple):
     lp: Float[Values, "*draws"]
 
 
-def _stack(trees: list[Any], join: Callable = np.stack) -> Any:
+def _stack(trees: Sequence[Any], join: Callable = np.stack) -> Any:
     return jax.tree.map(lambda *leaves: join(leaves), *trees)
 
 
-def concatenate_draws(histories: list[Any]) -> Any:
+def concatenate_draws(histories: Sequence[Any]) -> Any:
     return _stack(histories, lambda leaves: np.concatenate(leaves, 1))
 
 
@@ -86,7 +86,7 @@ class Chains:
         return jax.tree.map(gather, self._plan_axes, *plans, is_leaf=lambda axis: axis is None)
 
     def advance(
-        self, states: list[Any], plans: list[list[Any]], *common: Any, keep: Callable = lambda history: history
+        self, states: Sequence[Any], plans: list[list[Any]], *common: Any, keep: Callable = lambda history: history
     ) -> tuple[list[Any], Any]:
         """Take each chain through its list of plans. The history kept has the axes (chain, iteration, ...)."""
 

@@ -5,14 +5,12 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zipfile import BadZipFile
 
 from lnr_jax.errors import InputError
 from lnr_jax.files import replacing
-
-if TYPE_CHECKING:
-    from lnr_jax.inference.progress import Progress
+from lnr_jax.inference.progress import Progress
 
 PREFIX = "unfinished-"
 
@@ -25,7 +23,7 @@ class Checkpoints:
 
     def __init__(
         self,
-        progress: "Progress",
+        progress: Progress,
         folder: Path | None = None,
         key: str = "",
         seconds: float | None = None,

@@ -62,13 +62,13 @@ def two_stage(log_density: Callable, _: Callable) -> Callable[[IntegratorState, 
 
 
 def _nuts_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan, start: Array | None) -> tuple:
-    """`start` is where other moves have left the chain, if there are any."""
+    """Make one NUTS transition, from `start` if other moves have left the chain there."""
     state = state if start is None else hmc.init(start, log_density)
     return nuts.build_kernel()(key, state, log_density, plan.step_size, jnp.ones(len(state.position)), _MAX_DOUBLINGS)
 
 
 def _hmc_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan, start: Array | None) -> tuple:
-    """As `_nuts_step`."""
+    """Make one HMC transition, from `start` if other moves have left the chain there."""
 
     def move(state: hmc.HMCState, lengths: tuple) -> tuple[hmc.HMCState, hmc.HMCInfo]:
         return hmc.build_kernel(two_stage)(
@@ -83,8 +83,8 @@ def _hmc_step(key: Array, state: hmc.HMCState, log_density: Callable, plan: Plan
     return state, jax.tree.map(lambda leaf: leaf[1], infos)
 
 
-def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
-    """For each Metropolis step of an iteration, the range of its block columns and of its length."""
+def metropolis_moves(target: Target) -> list[tuple[int, int, float, float]]:
+    """Return, for each Metropolis step of an iteration, the range of its block columns and of its length."""
     model, columns = target.model, target.layout.columns
     moves = []
     if (jumping := columns.get(model.multimodal or "")) is not None:
@@ -95,12 +95,14 @@ def leaps_of(target: Target) -> list[tuple[int, int, float, float]]:
     return moves
 
 
-def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs) -> Array:
+def metropolis_sweep(
+    key: Array, target: Target, geometry: Geometry, centre: Array, whitened: Array, data: Inputs
+) -> Array:
     """Metropolis steps for all people at once, each accepted or refused alone.
 
     One of a person's coordinates leaps, and the rest of the block follows it along the ridge.
     """
-    moves, people = leaps_of(target), target.partition.people
+    moves, people = metropolis_moves(target), target.partition.people
     # The first leap has no length: it evaluates the current point without a second copy of the density.
     start, stop, low, high = np.array([moves[0], *moves]).T[..., None]
     shared, loose, blocks = target.partition.split(whitened)
@@ -122,7 +124,7 @@ def leap(key: Array, target: Target, geometry: Geometry, centre: Array, whitened
 
 
 def build_kernel(target: Target, method: str) -> Callable:
-    """A function that takes one chain through a batch of plans, returning its positions and statistics.
+    """Return a function that takes one chain through a batch of plans, and gives its positions and statistics.
 
     It needs `inverse`, the inverse of the geometry's root, only if the model's sweep draws sites.
     """
@@ -132,11 +134,11 @@ def build_kernel(target: Target, method: str) -> Callable:
         chain: Chain, plans: Plan, centre: Array, geometry: Geometry, inverse: Arrow | None, data: Inputs
     ) -> tuple[Chain, History]:
         def interleave(keys: Array, whitened: Array, data: Inputs) -> tuple[Array, Inputs]:
-            if leaps_of(target):
+            if metropolis_moves(target):
                 if sweep is not None:
                     sites = target.evaluate(geometry.position(centre, whitened), geometry.stand_ins, data).values
                     data = data._replace(latents=sweep.before_metropolis(keys[0], sites, data))
-                whitened = leap(keys[1], target, geometry, centre, whitened, data)
+                whitened = metropolis_sweep(keys[1], target, geometry, centre, whitened, data)
             if sweep is not None:
                 position = geometry.position(centre, whitened)
                 moved, latents = target.sweep(jax.random.key_data(keys[2]), position, geometry.stand_ins, data)
@@ -148,7 +150,7 @@ def build_kernel(target: Target, method: str) -> Callable:
         def transition(chain: Chain, plan: Plan) -> tuple[Chain, History]:
             key, state, own = as_key(plan.key), chain.whitened, data._replace(latents=chain.latents)
             start = None
-            if leaps_of(target) or sweep is not None:
+            if metropolis_moves(target) or sweep is not None:
                 keys = jax.random.split(key, 4)
                 key, (start, own) = keys[3], interleave(keys, state.position, own)
             log_density = with_gradient(lambda whitened: geometry.whitened_gradient(target, centre, whitened, own))

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.ascent import COMPLEX_STEP, Ascent, Marginal, Setting, largest_shift
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.cohort import current_cohort
 from lnr_jax.inference.integration import Scores
 from lnr_jax.inference.maximum import (
@@ -48,7 +49,9 @@ class Estimate:
 
 
 @contextmanager
-def _ascent(models: Sequence[Marginal], options: Inference, progress: Progress) -> Iterator[Ascent]:
+def _ascent(
+    models: Sequence[Marginal], options: Inference, progress: Progress, checkpoints: Checkpoints
+) -> Iterator[Ascent]:
     if (size := len(models[0].start)) > MAX_SIZE:
         raise InputError(f"mml takes up to {MAX_SIZE:,} parameters, not {size:,}. Use hmc.", ("inference", "method"))
     # A trial step may leave the parameters' range; the line search sees that and backs off.
@@ -56,8 +59,8 @@ def _ascent(models: Sequence[Marginal], options: Inference, progress: Progress) 
         if runtime.mesh:
             progress.say(str(runtime.mesh))
         with progress.phase("compile"):
-            ascent = Ascent(models, options, runtime, progress.checkpoints)
-        progress.checkpoints.begin_steps()
+            ascent = Ascent(models, options, runtime, checkpoints)
+        checkpoints.begin_steps()
         yield ascent
 
 
@@ -115,13 +118,18 @@ def _member(batch: Maximum, i: int) -> Maximum:
 
 
 def estimate(
-    models: Sequence[Marginal], options: Inference, progress: Progress, *, profile: bool = True
+    models: Sequence[Marginal],
+    options: Inference,
+    progress: Progress,
+    checkpoints: Checkpoints | None = None,
+    *,
+    profile: bool = True,
 ) -> list[Estimate]:
     """Fit data sets that share a conditional and a number of coordinates, as one batch.
 
     Without `profile`, a variance near zero keeps its Wald interval.
     """
-    with _ascent(models, options, progress) as ascent:
+    with _ascent(models, options, progress, checkpoints or Checkpoints(progress)) as ascent:
         with progress.phase("optimising"):
             best, null, se_at_zero = search(ascent, options)
         with progress.phase("information"):
@@ -160,10 +168,10 @@ def estimate(
     return [Estimate(*parts) for parts in zip(outcomes, each, scores, strict=True)]
 
 
-def estimate_one(model: Marginal, options: Inference, progress: Progress) -> Estimate:
+def estimate_one(model: Marginal, options: Inference, progress: Progress, checkpoints: Checkpoints) -> Estimate:
     """In a cohort, it climbs in one batch with the others of its form."""
     if (cohort := current_cohort()) is None:
-        return estimate([model], options, progress)[0]
+        return estimate([model], options, progress, checkpoints)[0]
     with progress.phase("optimising"):
         key = model.form(), options.model_dump_json()
         return cohort.meet(key, lambda models: estimate(models, options, Progress(show=False)), model)

@@ -10,8 +10,6 @@ from typing import TextIO
 from rich import progress as bars
 from rich.console import Console
 
-from lnr_jax.inference.checkpoints import Checkpoints
-
 _TITLES = {
     "data": "Reading the data",
     "compile": "Tracing the model",
@@ -39,7 +37,6 @@ class Progress:
         )
         self._bar: bars.Progress | None = None
         self._open: dict[str, float] = {}  # when the phase in hand began
-        self.checkpoints = Checkpoints(self)
 
     def say(self, text: str) -> None:
         self._console.print(text)

@@ -1,17 +1,18 @@
-"""Sampling until converged, with any warmed-up sampler."""
+"""Sampling until converged, with any sampler."""
 
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from lnr_jax.inference.chains import Positions, Stats, concatenate_draws
+from lnr_jax.inference.chains import Positions, Stats
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE, MIN_CHAINS, USUAL_ESS, judge
 from lnr_jax.inference.deviance import criterion
-from lnr_jax.inference.geometry import Geometry
-from lnr_jax.inference.model import SiteDraws
+from lnr_jax.inference.draws import MIN_STORED_DRAWS, KeptDraws
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.outcome import Outcome, Verdict
 from lnr_jax.inference.progress import Progress
@@ -20,68 +21,39 @@ from lnr_jax.inference.target import Target
 from lnr_jax.machine import require_memory
 
 FIRST_CHECK = 2000  # draws over all chains, for the usual ESS
-GROWTH = (1.2, 1.5)  # the least, where the ESS is nearly there, and the most
+GROWTH = (1.2, 1.5)  # of the draws between checks: the least, where the ESS is nearly there, and the most
 _MARGIN = 1.15
-MAX_STORED = 100_000_000  # values; beyond this, draws are thinned
-_MIN_STORED_DRAWS = 4000  # over all chains, so that thinning cannot keep a fit from converging
 _STORED_BYTES, _WORKING_BYTES = 10, 3000  # for each parameter: in a stored draw and its copies, and in a chain
 _EARLY_CHECK, _STANDING_STILL = 30, 2.0  # after a collapsed warm-up: so many draws, and the R-hat that ends the fit
 _PATIENCE, _APART = 750, 1.3  # after so many draws a chain, this R-hat means separate modes, or an ESS of about ten
 _ROUND = 50  # iterations between updates of the progress bar
 
 
-class Sampler(Protocol):
-    geometry: Geometry
+class Sampler[State](Protocol):
+    """Its state is a NamedTuple with a `geometry`. No method changes a state, so any one can be a checkpoint."""
 
-    def snapshot(self) -> dict[str, Any]:
-        """All that `restore` needs. Nothing in it is changed afterwards."""
+    def init(self) -> State: ...
 
-    def restore(self, snapshot: dict[str, Any]) -> None: ...
+    def warm_up(self, state: State, progress: Progress) -> Iterator[State]:
+        """Do what is left of warm-up, yielding the state after each stretch."""
 
-    def warm_up(self, progress: Progress) -> Iterator[None]:
-        """Do what is left of it, yielding wherever a snapshot may be taken."""
+    def advance(self, state: State, iterations: int) -> tuple[State, Positions, Stats]:
+        """Return the state after at least so many iterations, with each one's position and statistics."""
 
-    def advance(self, iterations: int) -> tuple[Positions, Stats]:
-        """At least this many positions a chain, with their statistics."""
+    def collapse(self, state: State) -> str:
+        """Return a clause that says so, and names any cause, if warm-up left too short a step."""
 
-    def collapse(self) -> str:
-        """If warm-up left a step too short for a whole trajectory, a clause that says so and names any cause."""
-
-    def adjust(self, efficiency: float, diverging: bool) -> None:
-        """Told after a failed check: the least ESS a draw, and whether too many recent transitions diverged."""
+    def adjust(self, state: State, efficiency: float, *, diverging: bool) -> State:
+        """Return the state to go on from after a failed check, given the least ESS a draw."""
 
 
-class _Store:
-    """Every `thin`-th draw, with `thin` doubling whenever they outgrow the memory allowed.
+class Run(NamedTuple):
+    """How far sampling has come."""
 
-    Attributes are replaced, never changed in place, so that a shallow copy of them is a snapshot.
-    """
-
-    def __init__(self, goal: int = 0) -> None:
-        self.parts: list[xr.Dataset] = []
-        self.stats: list[Stats] = []
-        self.deviances: list[np.ndarray] = []
-        self.sites: SiteDraws = {}  # the last round's
-        self.first_sites: SiteDraws = {}  # the first round's, of one chain
-        self.sums: dict[str, np.ndarray] = {}
-        self.drawn, self.thin, self.checked, self.goal = 0, 1, 0, goal
-
-    def add(self, part: xr.Dataset, stats: Stats) -> None:
-        numbers = self.drawn + np.arange(part.sizes["draw"])
-        self.drawn += len(numbers)
-        self.stats = [*self.stats, stats]
-        self.parts = [*self.parts, self._thinned(part.assign_coords(draw=numbers))]
-        kept = self.drawn // self.thin * part.sizes["chain"]
-        if kept > 2 * _MIN_STORED_DRAWS and kept * sum(x[0, 0].size for x in part.values()) > MAX_STORED:
-            self.thin *= 2
-            self.parts = [self._thinned(part) for part in self.parts]
-
-    def _thinned(self, part: xr.Dataset) -> xr.Dataset:
-        return part if self.thin == 1 else part.isel(draw=np.flatnonzero(part.draw % self.thin == 0))
-
-    def gather(self) -> tuple[xr.Dataset, Stats]:
-        self.parts, self.stats = [xr.concat(self.parts, "draw", join="override")], [concatenate_draws(self.stats)]
-        return self.parts[0], self.stats[0]
+    state: Any  # the sampler's
+    kept: KeptDraws
+    goal: int  # the draws a chain at the next check
+    checked: int = 0  # and at the last one
 
 
 def _first_goal(options: Inference) -> int:
@@ -89,82 +61,111 @@ def _first_goal(options: Inference) -> int:
     return options.draws or min(options.max_draws, math.ceil(share * max(200, FIRST_CHECK / options.chains)))
 
 
-def require_room(size: int, options: Inference, progress: Progress) -> None:
-    """For the draws of `size` parameters up to the first check, and for what the chains hold at one time."""
-    stored = min(_first_goal(options) * options.chains, 2 * _MIN_STORED_DRAWS)
+def require_room(size: int, options: Inference, checkpoints: Checkpoints) -> None:
+    """Refuse `size` parameters if the chains, and their draws up to the first check, would not fit."""
+    stored = min(_first_goal(options) * options.chains, 2 * MIN_STORED_DRAWS)
     needed = size * (_STORED_BYTES * stored + _WORKING_BYTES * options.chains)
     purpose = f"sampling {size:,} parameters in {options.chains} chains"
     require_memory(needed, purpose, "Use fewer chains, group effects or people; or, for a threshold model, mml.")
-    progress.checkpoints.require_space(size * stored * np.float32().nbytes)
+    checkpoints.require_space(size * stored * np.float32().nbytes)
 
 
-def _draw_round(sampler: Sampler, target: Target, store: _Store, count: int) -> None:
-    positions, stats = sampler.advance(count)
-    store.sites, log_prior = target.sites(positions[:, :count], sampler.geometry.stand_ins)
-    store.first_sites = store.first_sites or {name: x[:1].copy() for name, x in store.sites.items()}
-    store.add(target.report(store.sites), Stats(*(values[:, :count] for values in stats)))
-    store.deviances = [*store.deviances, 2 * (log_prior - stats.lp[:, :count])]
-    store.sums = {name: store.sums.get(name, 0) + x.sum((0, 1)) for name, x in store.sites.items()}
+def _draw_round(sampler: Sampler, target: Target, run: Run, count: int) -> Run:
+    state, positions, stats = sampler.advance(run.state, count)
+    stats = Stats(*(values[:, :count] for values in stats))
+    sites, log_prior = target.sites(positions[:, :count], state.geometry.stand_ins)
+    kept = run.kept.add(target.report(sites), stats, sites, deviance=2 * (log_prior - stats.lp))
+    return run._replace(state=state, kept=kept)
 
 
-def sample(sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress) -> Outcome:
-    store, budget = _Store(_first_goal(options)), options.draws or options.max_draws
+def _final_verdict(
+    verdict: Verdict, summary: pd.DataFrame, run: Run, collapse: str, options: Inference
+) -> Verdict | None:
+    """Return the verdict that ends the fit, or None if more draws are wanted and could help."""
+    budget, r_hat = options.draws or options.max_draws, summary.r_hat.max()
+    if collapse and not r_hat < _STANDING_STILL:
+        return Verdict([collapse, *verdict.problems], verdict.figures | {"collapsed": True})
+    if _PATIENCE <= run.goal < budget and r_hat > _APART:
+        apart = f"the chains are still far apart after {run.goal} draws, so more would not help"
+        return Verdict([apart, *verdict.problems], verdict.figures | {"apart": True})
+    has_overflowed = not np.isfinite(summary.estimate).all()
+    has_too_few_chains = options.chains < MIN_CHAINS and run.goal >= _first_goal(options)
+    # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
+    divergences = run.kept.stats[0].diverging.sum()
+    is_hopeless = len(verdict.problems) == 1 and divergences > MAX_DIVERGENCE_RATE * budget * options.chains
+    is_over = verdict.converged or run.goal == budget or has_overflowed or has_too_few_chains or is_hopeless
+    return verdict if is_over else None
 
-    def checkpoint() -> None:
-        progress.checkpoints.offer((target.snapshot(), sampler.snapshot(), dict(vars(store))))
 
-    if saved := progress.checkpoints.begin():
-        target.restore(saved[0])
-        sampler.restore(saved[1])
-        vars(store).update(saved[2])
-        if store.first_sites:
-            target.report(store.first_sites)  # which settles any arbitrary labels as they were
-    del saved  # which would keep a second copy of the draws
-    for _ in sampler.warm_up(progress):
-        checkpoint()
-    if sampler.collapse() and not (store.drawn or options.draws):
-        store.goal = min(store.goal, _EARLY_CHECK)
+def _after_failed_check(sampler: Sampler, run: Run, summary: pd.DataFrame, options: Inference) -> Run:
+    """Return the run with its sampler adjusted, and with the goal of the next check."""
+    diverging = run.kept.stats[0].diverging
+    efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / diverging.size
+    state = sampler.adjust(
+        run.state, efficiency, diverging=diverging[:, run.checked :].mean() > MAX_DIVERGENCE_RATE / 2
+    )
+    shortfall = options.min_ess / (efficiency * diverging.size)
+    growth = np.clip(_MARGIN * shortfall, *GROWTH) if shortfall > 1 else GROWTH[1]
+    goal = min(options.draws or options.max_draws, _ROUND * math.ceil(growth * run.goal / _ROUND))
+    return Run(state, run.kept, max(goal, _first_goal(options)), checked=run.goal)
+
+
+def _outcome(method: str, target: Target, run: Run, summary: pd.DataFrame, verdict: Verdict) -> Outcome:
+    kept = run.kept
+    (posterior,), (stats,) = kept.parts, kept.stats
+    figures = verdict.figures | {"chains": posterior.sizes["chain"], "draws": kept.drawn, "thin": kept.thin}
+    means = {name: total / stats.diverging.size for name, total in kept.sums.items()}
+    by_draw, criteria = stats._asdict(), {}
+    if target.model.has_deviance:
+        by_draw["deviance"] = np.concatenate(kept.deviances, 1)
+        criteria = criterion(target, run.state.geometry.stand_ins, by_draw["deviance"], means)
+    thinned = {name: (("chain", "draw"), values[:, :: kept.thin]) for name, values in by_draw.items()}
+    sample_stats = xr.Dataset(thinned, {"draw": posterior.draw})
+    return Outcome(
+        method, posterior, sample_stats, summary, Verdict(verdict.problems, figures), kept.last_sites, means, criteria
+    )
+
+
+def _start_or_resume(
+    sampler: Sampler, target: Target, options: Inference, progress: Progress, checkpoints: Checkpoints
+) -> Run:
+    saved = checkpoints.begin()
+    if saved is None:
+        with progress.phase("start"):
+            run = Run(sampler.init(), KeptDraws(), _first_goal(options))
+        checkpoints.offer((target.snapshot(), run))
+        return run
+    snapshot, run = saved
+    target.restore(snapshot)
+    if run.kept.first_sites:
+        target.report(run.kept.first_sites)  # which settles any arbitrary labels as they were
+    return run
+
+
+def sample(
+    sampler: Sampler, method: str, target: Target, options: Inference, progress: Progress, checkpoints: Checkpoints
+) -> Outcome:
+    run = _start_or_resume(sampler, target, options, progress, checkpoints)
+    for state in sampler.warm_up(run.state, progress):
+        run = run._replace(state=state)
+        checkpoints.offer((target.snapshot(), run))
+    if sampler.collapse(run.state) and not (run.kept.drawn or options.draws):
+        run = run._replace(goal=min(run.goal, _EARLY_CHECK))
     while True:
-        with progress.phase("sampling", total=(goal := store.goal), completed=store.drawn):
-            while (count := min(_ROUND, goal - store.drawn)) > 0:
-                _draw_round(sampler, target, store, count)
+        with progress.phase("sampling", total=run.goal, completed=run.kept.drawn):
+            while run.kept.drawn < run.goal:
+                count = min(_ROUND, run.goal - run.kept.drawn)
+                run = _draw_round(sampler, target, run, count)
                 progress.advance(count)
-                checkpoint()
+                checkpoints.offer((target.snapshot(), run))
         with progress.phase("diagnostics"):
-            posterior, stats = store.gather()
-            checkpoint()  # so that the pieces are freed
+            run = run._replace(kept=run.kept.joined())
+            checkpoints.offer((target.snapshot(), run))  # so that the pieces are freed
+            (posterior,), (stats,) = run.kept.parts, run.kept.stats
             summary = summarise(posterior, mcmc=True, map_over=target.runtime.map)
             verdict = judge(summary, posterior, int(stats.diverging.sum()), stats.diverging.size, options.min_ess)
-        if (collapse := sampler.collapse()) and not summary.r_hat.max() < _STANDING_STILL:
-            verdict = Verdict([collapse, *verdict.problems], verdict.figures | {"collapsed": True})
-            break
-        if goal < budget and goal >= _PATIENCE and summary.r_hat.max() > _APART:
-            apart = f"the chains are still far apart after {goal} draws, so more would not help"
-            verdict = Verdict([apart, *verdict.problems], verdict.figures | {"apart": True})
-            break
-        if not np.isfinite(summary.estimate).all():  # no later draw can undo that
-            break
-        too_few_chains = options.chains < MIN_CHAINS and goal >= _first_goal(options)
-        # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
-        hopeless = len(verdict.problems) == 1 and stats.diverging.sum() > MAX_DIVERGENCE_RATE * budget * options.chains
-        if verdict.converged or hopeless or goal == budget or too_few_chains:
-            break
-        if target.model.abandon and target.model.abandon(posterior):
-            break
-        progress.say(f"After {goal} draws a chain, {verdict.problems[0]}; sampling on.")
-        efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / stats.diverging.size
-        sampler.adjust(efficiency, stats.diverging[:, store.checked :].mean() > MAX_DIVERGENCE_RATE / 2)
-        shortfall = options.min_ess / (efficiency * stats.diverging.size)
-        growth = np.clip(_MARGIN * shortfall, *GROWTH) if shortfall > 1 else GROWTH[1]
-        store.checked, store.goal = goal, min(budget, _ROUND * math.ceil(growth * goal / _ROUND))
-        store.goal = max(store.goal, _first_goal(options))
-    verdict.figures.update(chains=options.chains, draws=store.drawn, thin=store.thin)
-    by_draw, criteria, means = stats._asdict(), {}, {name: x / stats.diverging.size for name, x in store.sums.items()}
-    if target.model.has_deviance:
-        with progress.phase("diagnostics"):
-            by_draw["deviance"] = np.concatenate(store.deviances, 1)
-            criteria = criterion(target, sampler.geometry.stand_ins, by_draw["deviance"], means)
-    kept = {name: (("chain", "draw"), values[:, :: store.thin]) for name, values in by_draw.items()}
-    return Outcome(
-        method, posterior, xr.Dataset(kept, {"draw": posterior.draw}), summary, verdict, store.sites, means, criteria
-    )
+            final = _final_verdict(verdict, summary, run, sampler.collapse(run.state), options)
+            if final is not None or (target.model.abandon and target.model.abandon(posterior)):
+                return _outcome(method, target, run, summary, final or verdict)
+        progress.say(f"After {run.goal} draws a chain, {verdict.problems[0]}; sampling on.")
+        run = _after_failed_check(sampler, run, summary, options)

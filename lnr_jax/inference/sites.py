@@ -122,7 +122,7 @@ class Layout:
                 shared.append(name)
                 border += site.size
         loose = [name for name in sites if name not in shared and name not in self.columns]
-        self._flat, self.whitened = [*shared, *loose], [*shared, *self.columns]
+        self._flat, self.whitened, self.loose = [*shared, *loose], [*shared, *self.columns], loose
         self.partition = Partition(border, sum(sites[name].size for name in loose), people, block)
 
     def pack(self, values: dict[str, Values], xp: Any = np) -> Float[Values, " size"]:
@@ -163,3 +163,8 @@ def survey(model: Model) -> tuple[Survey, Callable[[Inputs, dict[str, np.ndarray
     if not unconstrain(inputs, model.start):
         raise InputError("the model has no latent sites.")
     return surveys[0], unconstrain
+
+
+def variable_name(site: str) -> str:
+    """Return a site's name as results can hold it. NumPyro's `scope` adds slashes, which netCDF forbids."""
+    return site.replace("/", ".")

@@ -1,8 +1,9 @@
 """The `numpyro` engine: NumPyro's NUTS with its own warm-up, as a cross-check on the whitened engines."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Array
 from numpyro.infer.hmc import HMCState, hmc
 
 from lnr_jax.inference.chains import Chains, Positions, Stats
-from lnr_jax.inference.geometry import disperse, find_mode
+from lnr_jax.inference.geometry import Geometry, disperse, find_mode
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.target import BATCH, StandIns, Target, with_gradient
@@ -19,12 +20,16 @@ DEFAULT_WARMUP = 1000
 _ROUND = 10 * BATCH
 
 
+class State(NamedTuple):
+    geometry: Geometry
+    chains: list[HMCState]
+    warmed: int = 0  # iterations of warm-up so far
+
+
 class StockSampler:
     def __init__(self, target: Target, options: Inference) -> None:
         self._target, self._options = target, options
         self._warmup = options.warmup or DEFAULT_WARMUP
-        self._states: list[HMCState] = []
-        self._warmed = 0
 
         def potential(stand_ins: StandIns, data: Any) -> Any:
             log_density = with_gradient(partial(target.value_and_gradient, stand_ins=stand_ins, data=data))
@@ -58,36 +63,29 @@ class StockSampler:
     def _key(self, chain: int) -> np.ndarray:
         return np.random.SeedSequence([self._options.seed, chain]).generate_state(2)
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"geometry": self.geometry, "_states": self._states, "_warmed": self._warmed}
+    def init(self) -> State:
+        target = self._target
+        mode, geometry = find_mode(target)
+        starts = disperse(target, geometry, mode, self._options)
+        chains = [self._start(start, self._key(i), geometry.stand_ins, target.data) for i, start in enumerate(starts)]
+        return State(geometry, chains)
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        vars(self).update(snapshot)
-
-    @property
-    def _common(self) -> tuple:
-        return self.geometry.stand_ins, self._target.data
-
-    def warm_up(self, progress: Progress) -> Iterator[None]:
-        if not self._states:
-            with progress.phase("start"):
-                mode, self.geometry = find_mode(self._target)
-                starts = disperse(self._target, self.geometry, mode, self._options)
-                self._states = [self._start(start, self._key(i), *self._common) for i, start in enumerate(starts)]
-        with progress.phase("warmup", total=self._warmup, completed=self._warmed):
-            while count := min(_ROUND, self._warmup - self._warmed):
-                self.advance(count)
-                self._warmed += count
+    def warm_up(self, state: State, progress: Progress) -> Iterator[State]:
+        with progress.phase("warmup", total=self._warmup, completed=state.warmed):
+            while state.warmed < self._warmup:
+                count = min(_ROUND, self._warmup - state.warmed)
+                state = self.advance(state, count)[0]._replace(warmed=state.warmed + count)
                 progress.advance(count)
-                yield
+                yield state
 
-    def advance(self, iterations: int) -> tuple[Positions, Stats]:
-        plans = [[None] * -(-iterations // BATCH)] * len(self._states)
-        self._states, history = self._chains.advance(self._states, plans, *self._common)
-        return history
+    def advance(self, state: State, iterations: int) -> tuple[State, Positions, Stats]:
+        plans = [[None] * math.ceil(iterations / BATCH)] * len(state.chains)
+        common = state.geometry.stand_ins, self._target.data
+        chains, (positions, stats) = self._chains.advance(state.chains, plans, *common)
+        return state._replace(chains=chains), positions, stats
 
-    def collapse(self) -> str:
+    def collapse(self, state: State) -> str:
         return ""  # its steps are not in units of the posterior's spread
 
-    def adjust(self, efficiency: float, diverging: bool) -> None:
-        """NumPyro's tuning is left as it is."""
+    def adjust(self, state: State, efficiency: float, *, diverging: bool) -> State:
+        return state  # NumPyro's tuning is left as it is

@@ -16,7 +16,7 @@ from lnr_jax.devices import current_device
 from lnr_jax.inference.effects import Conditional, StandIn, transport
 from lnr_jax.inference.model import PER_UNIT, Inputs, Model, SiteDraws, Sites
 from lnr_jax.inference.runtime import Runtime
-from lnr_jax.inference.sites import Layout, Message, is_latent, plate_axes, survey
+from lnr_jax.inference.sites import Layout, Message, is_latent, plate_axes, survey, variable_name
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.numerics.small import solve_lower
 
@@ -116,6 +116,7 @@ class Target:
         found, self._unconstrain = survey(model)
         self.layout, self._plates = Layout(found.sites), found.plates
         self.partition = self.layout.partition
+        self.as_written = [name for name, site in found.sites.items() if found.plates[name] and not site.effect_columns]
         self.data = self._place(model)
         self.no_nudges: Nudges = {
             name: jax.device_put(np.zeros((site.size // site.effect_columns, site.effect_columns)))
@@ -241,9 +242,7 @@ class Target:
         for name, plates in self._plates.items():
             by_axis = {axis: plate for plate, axis in plates.items()}
             dims = [by_axis.get(axis, f"{name}_dim_{axis}") for axis in range(draws[name].ndim - 2)]
-            title, *dims = (
-                text.replace("/", ".") for text in (name, *dims)
-            )  # `scope` adds slashes; netCDF forbids them
+            title, *dims = map(variable_name, (name, *dims))
             variables[title] = (["chain", "draw", *dims], draws[name], {PER_UNIT: 1} if plates else {})
         return xr.Dataset(variables)
 

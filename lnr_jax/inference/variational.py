@@ -70,9 +70,9 @@ class Variational:
             sites, _ = target.sites(np.array([draws]), geometry.stand_ins)
             posterior = target.report(sites)
         with progress.phase("diagnostics"):
-            self._checker.place(geometry, self._draw(centre, geometry, _CHECK_CHAINS))
-            self._checker.tune_step_size(self._checker.advance(BATCH)[1])
-            positions, stats = self._checker.advance(2 * BATCH)
+            state = self._checker.start_at(geometry, self._draw(centre, geometry, _CHECK_CHAINS))
+            state, _, stats = self._checker.advance(state, BATCH)
+            _, positions, stats = self._checker.advance(self._checker.tune_step_size(state, stats), 2 * BATCH)
             moved = target.report(target.sites(positions, geometry.stand_ins)[0])
             summary, exact = (summarise(x, mcmc=False) for x in (posterior, moved))
             summary["check_shift"] = (exact.estimate - summary.estimate) / summary.sd

@@ -1,36 +1,56 @@
-"""The `hmc`, `nuts` and `gibbs` engines: warm-up and sampling on the whitened posterior."""
+"""The `hmc`, `nuts` and `gibbs` engines: warm-up and sampling on the whitened posterior.
+
+Warm-up has three windows, each of which tunes the step size. After the first, the curvature is measured again in the
+bulk of the posterior. After the second, the geometry is rescaled by the chains' spread.
+"""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from blackjax.mcmc.hmc import HMCState
-from scipy.special import ndtri
 
 from lnr_jax.errors import listing
+from lnr_jax.inference import tuning
 from lnr_jax.inference.chains import Chains, Positions, Stats, concatenate_draws
 from lnr_jax.inference.convergence import MAX_DIVERGENCE_RATE
 from lnr_jax.inference.geometry import Geometry, Position, disperse, find_mode, refresh, rescale, translate
-from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, leaps_of
+from lnr_jax.inference.kernels import Chain, History, Plan, build_kernel, metropolis_moves
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
 from lnr_jax.inference.target import BATCH, Target
+from lnr_jax.inference.tuning import GOOD_EFFICIENCY, SHORTEST_STEP, Tuning
 from lnr_jax.numerics.arrow import Arrow
 
 DEFAULT_WARMUP = 150
-_QUARTER_TURN = math.pi / 2  # after this long, a standard normal's draw is independent of the last
-_GOLDEN = (math.sqrt(5) - 1) / 2
-_MAX_STEPS = 128
-_SHORTEST = 2 * _QUARTER_TURN / _MAX_STEPS  # below this step, the limit on steps cuts trajectories short
-_BEYOND_HELP = _SHORTEST / 10  # the last window of warm-up cannot raise such a step to `_SHORTEST`
+_WINDOWS = 0.3, 0.4, 0.3  # shares of warm-up
+_BEYOND_HELP = SHORTEST_STEP / 10  # the last window cannot raise such a step to `SHORTEST_STEP`
 _STEEP = 5.0  # times the typical person's whitened gradient
-_MAX_REACH = 12.0
-_GOOD_EFFICIENCY = 0.3
 _MUCH = 3.0
-_MAX_TRIALS, _TRIAL = 7, 250
-_SAVED = ("geometry", "_centre", "_states", "_iteration", "_step_size", "_reach", "_window", "_histories", "_first")
+_MAX_TRIALS, _TRIAL_ITERATIONS = 7, 250
+
+
+class FirstWindow(NamedTuple):
+    """How the chains fared under the mode's geometry."""
+
+    geometry: Geometry
+    step_size: float
+    whitened: HMCState
+
+
+class State(NamedTuple):
+    """All that later draws depend on, so it is its own checkpoint."""
+
+    geometry: Geometry
+    centre: Position
+    chains: Sequence[Chain]
+    tuning: Tuning
+    iteration: int = 0
+    window: int = 0  # of warm-up; trial runs count as further windows
+    histories: Sequence[History] = ()  # of that window so far
+    first_window: FirstWindow | None = None
 
 
 class WhitenedSampler:
@@ -38,152 +58,153 @@ class WhitenedSampler:
 
     def __init__(self, target: Target, options: Inference, method: str) -> None:
         self._target, self._options = target, options
-        self._iteration = 0
         # Divergences among the kept draws count for good, so near walls, trial runs find a step that has few.
-        self._tries_steps = target.model.has_walls and not options.warmup
-        self._step_size = 0.5
-        # Trajectories last 0.5 + u + reach * u^2 quarter turns, u uniform. Metropolis steps add a cost worth spreading.
-        self._reach = 1.5 if leaps_of(target) else 0.0
+        self._trials = _MAX_TRIALS if target.model.has_walls and not options.warmup else 0
+        self._first_tuning = tuning.init(has_metropolis_steps=bool(metropolis_moves(target)))
+        self._uploaded: tuple[Geometry, tuple] | None = None
         zeros = np.zeros(target.partition.size)
-        common = self._arguments(zeros, Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros + 1)))
-        example = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents), self._plan(0, 0), *common
-        self._states: list[Chain] = []
-        self._window, self._histories = 0, list[History]()  # of warm-up
-        self._first: Any = None
+        chain = Chain(HMCState(zeros, np.float64(0), zeros), target.data.latents)
+        geometry = Geometry(target.non_centred, Arrow.diagonal(target.partition, zeros + 1))
         self._chains = Chains(
             target.runtime,
             options,
             build_kernel(target, method),
-            *example,
+            chain,
+            self._plan(self._first_tuning, 0, 0),
+            *self._arguments(zeros, geometry),
             plan_axes=Plan(0, None, None),
             kept=(target.kernels, method),
         )
 
     def _arguments(self, centre: Position, geometry: Geometry) -> tuple:
-        sweep = self._target.model.sweep
-        inverse = jax.device_put(geometry.root.inverse().single()) if sweep is not None and sweep.draws else None
-        return centre, geometry.on_device(), inverse, self._target.data
+        """Return the kernel's arguments that all chains share. A geometry goes to the device only once."""
+        if self._uploaded is None or self._uploaded[0] is not geometry:
+            sweep = self._target.model.sweep
+            inverse = jax.device_put(geometry.root.inverse().single()) if sweep is not None and sweep.draws else None
+            self._uploaded = geometry, (geometry.on_device(), inverse)
+        return centre, *self._uploaded[1], self._target.data
 
-    def _plan(self, chain: int, first: int) -> Plan:
+    def _plan(self, tuned: Tuning, chain: int, first: int) -> Plan:
         keys = np.random.SeedSequence([self._options.seed, chain, first]).generate_state(2 * BATCH).reshape(BATCH, 2)
-        u = (first + np.arange(BATCH)) * _GOLDEN % 1
-        duration = _QUARTER_TURN * (0.5 + u + self._reach * u * u)
-        steps = np.minimum(np.ceil(duration / self._step_size), _MAX_STEPS).astype(int)
-        return Plan(keys, np.minimum(duration / steps, self._step_size), steps)
+        return Plan(keys, *tuning.trajectories(tuned, first + np.arange(BATCH)))
 
-    def place(self, geometry: Geometry, positions: list[Position]) -> None:
-        """Put a chain at each position. Chains that have run keep their latents."""
+    def _place(self, geometry: Geometry, positions: list[Position], latents: list[Any]) -> State:
         # In the layout of a restored one, since NumPy's rounding depends on it.
-        self.geometry = geometry = geometry._replace(root=jax.tree.map(np.ascontiguousarray, geometry.root))
-        self._centre, inverse = np.mean(positions, 0), geometry.root.inverse()
-        self._common = self._arguments(self._centre, geometry)
-        latents = [state.latents for state in self._states] or [self._target.data.latents] * len(positions)
-        self._states = []
+        geometry = geometry._replace(root=jax.tree.map(np.ascontiguousarray, geometry.root))
+        centre, inverse, chains = np.mean(positions, 0), geometry.root.inverse(), []
         for position, own in zip(positions, latents, strict=True):
             value, gradient, *_ = self._target.probe(position, geometry.stand_ins)
-            state = HMCState(inverse.times(position - self._centre), value, geometry.root.transpose_times(gradient))
-            self._states.append(Chain(state, own))
+            whitened = HMCState(inverse.times(position - centre), value, geometry.root.transpose_times(gradient))
+            chains.append(Chain(whitened, own))
+        return State(geometry, centre, chains, self._first_tuning)
 
-    def snapshot(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SAVED}
+    def start_at(self, geometry: Geometry, positions: list[Position]) -> State:
+        """Return the state with a new chain at each position."""
+        return self._place(geometry, positions, [self._target.data.latents] * len(positions))
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        vars(self).update(snapshot)
-        self._common = self._arguments(self._centre, self.geometry)
+    def init(self) -> State:
+        mode, geometry = find_mode(self._target)
+        return self.start_at(geometry, disperse(self._target, geometry, mode, self._options))
 
-    def _run(self, iterations: int, **options: Any) -> Any:
-        firsts = range(self._iteration, self._iteration + iterations, BATCH)
-        plans = [[self._plan(chain, first) for first in firsts] for chain in range(len(self._states))]
-        self._states, history = self._chains.advance(self._states, plans, *self._common, **options)
-        self._iteration += len(firsts) * BATCH
-        return history
+    def _run(self, state: State, iterations: int, keep: Callable = lambda history: history) -> tuple[State, Any]:
+        firsts = range(state.iteration, state.iteration + iterations, BATCH)
+        plans = [[self._plan(state.tuning, chain, first) for first in firsts] for chain in range(len(state.chains))]
+        common = self._arguments(state.centre, state.geometry)
+        chains, history = self._chains.advance(state.chains, plans, *common, keep=keep)
+        return state._replace(chains=chains, iteration=state.iteration + len(firsts) * BATCH), history
 
-    def advance(self, iterations: int) -> tuple[Positions, Stats]:
-        return self._run(iterations, keep=lambda history: history[:2])
+    def advance(self, state: State, iterations: int) -> tuple[State, Positions, Stats]:
+        state, (positions, stats) = self._run(state, iterations, keep=lambda history: history[:2])
+        return state, positions, stats
 
-    def warm_up(self, progress: Progress) -> Iterator[None]:
-        if not self._states:
-            with progress.phase("start"):
-                mode, geometry = find_mode(self._target)
-                self.place(geometry, disperse(self._target, geometry, mode, self._options))
-            yield
+    def tune_step_size(self, state: State, stats: Stats, gain: float = 1.0) -> State:
+        least = SHORTEST_STEP if self._target.model.has_walls else 0  # no step is short enough for a wall
+        tuned = tuning.update_step_size(state.tuning, stats.acceptance_rate, self._options.target_accept, gain, least)
+        return state._replace(tuning=tuned)
+
+    def adjust(self, state: State, efficiency: float, *, diverging: bool) -> State:
+        return state._replace(tuning=tuning.update_for_mixing(state.tuning, efficiency, diverging=diverging))
+
+    def warm_up(self, state: State, progress: Progress) -> Iterator[State]:
         iterations = self._options.warmup or DEFAULT_WARMUP
-        windows = (0.3, self._refresh), (0.4, self._rescale), (0.3, self._settle)
-        with progress.phase("warmup", total=iterations, completed=self._iteration):
-            for share, finish in windows[self._window :]:
-                for batch in range(len(self._histories), math.ceil(share * iterations / BATCH)):
-                    self._histories = [*self._histories, self._run(BATCH)]
-                    self.tune_step_size(self._histories[-1].stats, gain=1 / (1 + batch / 2))
+        with progress.phase("warmup", total=iterations, completed=state.iteration):
+            while state.window < len(_WINDOWS) + self._trials:
+                if state.window >= len(_WINDOWS):
+                    state = self._try_step_size(state)
+                elif len(state.histories) < math.ceil(_WINDOWS[state.window] * iterations / BATCH):
+                    state = self._extend_window(state)
                     progress.advance(BATCH)
-                    yield
-                finish(concatenate_draws(self._histories[len(self._histories) // 5 :]))
-                beyond_help = self._window > 0 and self._step_size < _BEYOND_HELP
-                self._window, self._histories = len(windows) if beyond_help else self._window + 1, []
-                yield
-                if beyond_help:
-                    break
-            while self._tries_steps and self._window < (last := len(windows) + _MAX_TRIALS):
-                self._window = last if self._try_step() else self._window + 1
-                yield
+                else:
+                    state = self._close_window(state)
+                yield state
 
-    def collapse(self) -> str:
-        if self._step_size >= _SHORTEST:
+    def _extend_window(self, state: State) -> State:
+        gain = 1 / (1 + len(state.histories) / 2)
+        state, history = self._run(state, BATCH)
+        return self.tune_step_size(state, history.stats, gain)._replace(histories=[*state.histories, history])
+
+    def _close_window(self, state: State) -> State:
+        history = concatenate_draws(state.histories[len(state.histories) // 5 :])
+        state = (self._refresh, self._rescale, self._settle)[state.window](state, history)
+        is_beyond_help = state.window > 0 and state.tuning.step_size < _BEYOND_HELP
+        return state._replace(window=len(_WINDOWS) if is_beyond_help else state.window + 1, histories=())
+
+    def _move_to(self, state: State, geometry: Geometry, history: History) -> State:
+        """Return the state with its chains where the history left them, under a new geometry."""
+        positions, old = list(history.positions[:, -1]), state.geometry.stand_ins
+        if geometry.stand_ins is not old:
+            positions = [translate(self._target, position, old, geometry.stand_ins) for position in positions]
+        placed = self._place(geometry, positions, [chain.latents for chain in state.chains])
+        return state._replace(geometry=placed.geometry, centre=placed.centre, chains=placed.chains)
+
+    def _refresh(self, state: State, history: History) -> State:
+        first_window = FirstWindow(state.geometry, state.tuning.step_size, history.whitened)
+        _, geometry = refresh(self._target, state.geometry, np.concatenate(history.positions))
+        return self._move_to(state, geometry, history)._replace(first_window=first_window)
+
+    def _rescale(self, state: State, history: History) -> State:
+        """Rescale the refreshed geometry; or the mode's, if that was serving and the refresh made steps far shorter."""
+        first = state.first_window
+        assert first is not None
+        geometry, whitened = state.geometry, history.whitened
+        spreads = first.whitened.position[..., : self._target.partition.shared].std((0, 1))
+        if state.tuning.step_size < first.step_size / _MUCH and (spreads < _MUCH).all():
+            geometry, whitened = first.geometry, first.whitened
+            state = state._replace(tuning=state.tuning._replace(step_size=first.step_size))
+        rescaled = rescale(geometry, whitened.position, whitened.logdensity_grad)
+        return self._move_to(state, rescaled, history)._replace(first_window=None)
+
+    def _settle(self, state: State, history: History) -> State:
+        if self._trials:
+            return state
+        return self.adjust(state, GOOD_EFFICIENCY, diverging=bool(history.stats.diverging.any()))
+
+    def _try_step_size(self, state: State) -> State:
+        """Make a trial run. If it has few divergences, warm-up ends; otherwise the step is shortened."""
+        state, diverging = self._run(state, _TRIAL_ITERATIONS, keep=lambda history: history.stats.diverging)
+        if diverging.mean() <= MAX_DIVERGENCE_RATE / 2 or state.tuning.step_size <= SHORTEST_STEP:
+            return state._replace(window=len(_WINDOWS) + self._trials)
+        state = self.adjust(state, GOOD_EFFICIENCY, diverging=True)
+        if diverging.mean() > 3 * MAX_DIVERGENCE_RATE:
+            state = self.adjust(state, GOOD_EFFICIENCY, diverging=True)
+        return state._replace(window=state.window + 1)
+
+    def _steep_people(self, state: State) -> list[str]:
+        """Return the people whose whitened gradients are far larger than the others', the largest first."""
+        members = self._target.model.members
+        if not members:
+            return []
+        blocks = [self._target.partition.split(chain.whitened.logdensity_grad)[2] for chain in state.chains]
+        steepness = np.linalg.norm(np.reshape(blocks, (len(blocks), len(members), -1)), axis=2).max(0)
+        steep = np.flatnonzero(steepness > max(_STEEP * np.median(steepness), steepness.max() / _STEEP))
+        return [members[i] for i in steep[np.argsort(-steepness[steep])]]
+
+    def collapse(self, state: State) -> str:
+        if state.tuning.step_size >= SHORTEST_STEP:
             return ""
-        text = f"warm-up collapsed: its step size fell to {self._step_size:.1g}, and the chains hardly move"
-        if members := self._target.model.members:
-            blocks = [self._target.partition.split(x.whitened.logdensity_grad)[2] for x in self._states]
-            steepness = np.linalg.norm(np.reshape(blocks, (len(blocks), len(members), -1)), axis=2).max(0)
-            steep = np.flatnonzero(steepness > max(_STEEP * np.median(steepness), steepness.max() / _STEEP))
-            if len(steep):
-                names = listing((members[i] for i in steep[np.argsort(-steepness[steep])]), 5)
-                text += f"; the posterior has a spike or a cliff for {'people' if steep[1:].size else 'person'} {names}"
-        return text
-
-    def tune_step_size(self, stats: Stats, gain: float = 1.0) -> None:
-        """The acceptance rate is about 2 Phi(-c step^2), which can be solved for the step."""
-        rates = np.nan_to_num(stats.acceptance_rate).mean(1)
-        # A chain that is stuck must slow the others down, or it would never leave.
-        rate = np.clip(rates.min() if rates.min() < 0.05 else rates.mean(), 0.01, 0.9999)
-        ratio = math.sqrt(ndtri(self._options.target_accept / 2) / ndtri(rate / 2))
-        least = _SHORTEST if self._target.model.has_walls else 0  # no step is short enough for a wall
-        self._step_size = float(np.clip(self._step_size * np.clip(ratio, 0.3, 1.5) ** gain, least, 1.5))
-
-    def _move_to(self, new: Geometry, history: History) -> None:
-        target, old = self._target, self.geometry.stand_ins
-        lasts = list(history.positions[:, -1])
-        self.place(new, lasts if new.stand_ins is old else [translate(target, x, old, new.stand_ins) for x in lasts])
-
-    def _refresh(self, history: History) -> None:
-        self._first = self.geometry, self._step_size, history.whitened
-        self._move_to(refresh(self._target, self.geometry, np.concatenate(history.positions))[1], history)
-
-    def _rescale(self, history: History) -> None:
-        """A refresh rests on one point. If that misled it, and the mode's geometry was serving, go back to that."""
-        geometry, states = self.geometry, history.whitened
-        first, step_size, first_states = self._first
-        spreads = first_states.position[..., : self._target.partition.shared].std((0, 1))
-        if self._step_size < step_size / _MUCH and (spreads < _MUCH).all():
-            geometry, self._step_size, states = first, step_size, first_states
-        self._move_to(rescale(geometry, states.position, states.logdensity_grad), history)
-
-    def _settle(self, history: History) -> None:
-        if not self._tries_steps:
-            self.adjust(_GOOD_EFFICIENCY, history.stats.diverging.any())
-
-    def _try_step(self) -> bool:
-        """Whether a trial run had few divergences. If not, the step is shortened."""
-        rate = self._run(_TRIAL, keep=lambda history: history.stats.diverging).mean()
-        if rate <= MAX_DIVERGENCE_RATE / 2 or self._step_size <= _SHORTEST:
-            return True
-        for _ in range(1 + (rate > 3 * MAX_DIVERGENCE_RATE)):
-            self.adjust(_GOOD_EFFICIENCY, diverging=True)
-        return False
-
-    def adjust(self, efficiency: float, diverging: bool) -> None:
-        """Any step size and length leave the posterior unchanged, so the draws made so far stay valid."""
-        if efficiency < _GOOD_EFFICIENCY:
-            mean_length = (1 + self._reach / 3) * min(2, math.sqrt(_GOOD_EFFICIENCY / efficiency))
-            self._reach = min(_MAX_REACH, 3 * (mean_length - 1))
-        # Very slow mixing often means a stiff region that chains can neither enter nor leave.
-        shorter = self._step_size * (0.7 if diverging else 0.85 if efficiency < _GOOD_EFFICIENCY / 3 else 1)
-        self._step_size = max(shorter, min(self._step_size, _SHORTEST))
+        text = f"warm-up collapsed: its step size fell to {state.tuning.step_size:.1g}, and the chains hardly move"
+        people = self._steep_people(state)
+        if not people:
+            return text
+        whose = f"{'person' if len(people) == 1 else 'people'} {listing(people, 5)}"
+        return f"{text}; the posterior has a spike or a cliff for {whose}"

@@ -1,7 +1,7 @@
 """A condition's measures, averaged over the study's own trials and people."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,15 +10,13 @@ from jaxtyping import Float, Int
 
 from lnr_jax.inference.runtime import Runtime
 from lnr_jax.machine import cores
+from lnr_jax.race.fitted import FittedRace
 from lnr_jax.race.outcomes import Outcomes, Recording, expected_outcomes
 from lnr_jax.race.responses import positions, read_available
 from lnr_jax.race.settings import RATE, Scenario, with_settings
 from lnr_jax.race.trials import Trials, race_variables
 from lnr_jax.race.window import Window
 from lnr_jax.results.fitted import draw_count
-
-if TYPE_CHECKING:
-    from lnr_jax.race.fitted import FittedModel
 
 _PIECE = 64  # rows at a time, under all draws
 
@@ -57,7 +55,7 @@ def _quotient(sums: Float[np.ndarray, "2 ..."]) -> np.ndarray:
 
 
 class Averager:
-    def __init__(self, fitted: "FittedModel", draws: xr.Dataset, seed: int, race_only: bool, runtime: Runtime) -> None:
+    def __init__(self, fitted: FittedRace, draws: xr.Dataset, seed: int, race_only: bool, runtime: Runtime) -> None:
         self._fitted, self._draws, self._race_only, self._runtime = fitted, draws, race_only, runtime
         # Exponential weights are Dirichlet once they are normalised. All conditions share them.
         shape = len(fitted.trials.person.levels), draw_count(draws)

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lnr_jax.data.formula import parse_formula
 from lnr_jax.data.labels import quoted
+from lnr_jax.race.formulas import FittedTrials
 from lnr_jax.race.splits import Split, crossed_pairs, formula_splits, stimulus_splits
 from lnr_jax.results.adequacy import Check, Kind, ratio, share_check, share_scores
-
-if TYPE_CHECKING:
-    from lnr_jax.race.fitted import FittedModel
 
 ACCURACY, SHARES = Kind("the accuracy", "%", 1), Kind("the responses' shares", "%", 1)
 TIME_OUTS, EFFECTS = Kind("the time-outs", "%", 1), Kind("effects on the mean time", " ms", 0)
@@ -57,7 +55,7 @@ def _compared_levels(split: Split) -> list[tuple[int, int]]:
 class RaceChecks:
     """Every array has the data in its first row, and then their replicates."""
 
-    def __init__(self, fitted: "FittedModel", rt: Float[np.ndarray, "sets trials"], response: np.ndarray) -> None:
+    def __init__(self, fitted: FittedTrials, rt: Float[np.ndarray, "sets trials"], response: np.ndarray) -> None:
         self._fitted, trials = fitted, fitted.trials
         self._ms = 1000 * rt
         self._sigma_differs = any(x in fitted.run["formulas"]["sigma"] for x in ("match", "accumulator"))

@@ -1,6 +1,6 @@
 """What a fitted race predicts for conditions, in accuracy and milliseconds, and the contrasts between them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,9 @@ from lnr_jax.errors import InputError
 from lnr_jax.inference.runtime import start_runtime
 from lnr_jax.inference.summary import INTERVAL
 from lnr_jax.race.averages import Averager
+from lnr_jax.race.fitted import FittedRace
 from lnr_jax.race.settings import Conditions, Plan, inputs_of, plan_conditions
 from lnr_jax.results.fitted import Section, thinned
-
-if TYPE_CHECKING:
-    from lnr_jax.race.fitted import FittedModel
 
 DRAWS, _REPORT_DRAWS = (200, 1000), (100, 400)  # the fewest and the most
 _WORK = 10_000  # distinct trials, beyond which the draws become fewer
@@ -34,7 +32,7 @@ Found = dict[tuple[str, ...], dict[str, Measure]]  # by the condition's labels, 
 
 
 def _measure_all(
-    fitted: "FittedModel", plan: Plan, seed: int, race_only: bool, draws: tuple[int, int]
+    fitted: FittedRace, plan: Plan, seed: int, race_only: bool, draws: tuple[int, int]
 ) -> tuple[list[str], Found]:
     """The conditions' columns, and the measures that are defined in at least half of the draws."""
     count = np.clip(draws[1] * _WORK // max(len(x.rows) for x in plan.scenarios), *draws)
@@ -48,7 +46,7 @@ def _measure_all(
     return plan.columns, found
 
 
-def _describe(fitted: "FittedModel", race_only: bool) -> str:
+def _describe(fitted: FittedRace, race_only: bool) -> str:
     what = "the race alone, without contaminants, a deadline or a window" if race_only else "the trials as recorded"
     return (
         f"Estimates are for {what}, averaged over the study's own people; their 95% intervals allow for having sampled "
@@ -84,9 +82,7 @@ def _contrasts(columns: list[str], found: Found) -> pd.DataFrame:
     return _table(rows, columns, signed=True)
 
 
-def predict(
-    fitted: "FittedModel", conditions: Conditions, seed: int, *, race_only: bool, contrast: bool
-) -> pd.DataFrame:
+def predict(fitted: FittedRace, conditions: Conditions, seed: int, *, race_only: bool, contrast: bool) -> pd.DataFrame:
     """`attrs["note"]` says what the table's means are taken over."""
     race_only = race_only or not fitted.deadlines[1]
     found = _measure_all(fitted, plan_conditions(fitted, conditions, contrast), seed, race_only, DRAWS)
@@ -95,8 +91,8 @@ def predict(
     return table
 
 
-def report_sections(fitted: "FittedModel") -> list[Section]:
-    """For the formulas' factors with the fewest levels."""
+def condition_sections(fitted: FittedRace) -> list[Section]:
+    """Return the report's predictions for the formulas' factors with the fewest levels."""
     sections, room, race_only = [], _REPORTED_LEVELS, not fitted.deadlines[1]
     text = (
         f"Each level, and its difference from the reference level. {_describe(fitted, race_only)} lnr-jax predict "

@@ -131,7 +131,7 @@ def _trials_of(people: list[str], trials: Trials) -> Bool[np.ndarray, " trials"]
 
 
 def _parameter(name: str, guess: float | np.ndarray, baseline_prior: str, **other_priors: Any) -> Parameter:
-    return Parameter(name, LINKS[name], np.atleast_1d(guess), baseline_prior, **other_priors)
+    return Parameter(name, LINKS[name], guess, baseline_prior, **other_priors)
 
 
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:

@@ -1,6 +1,5 @@
-"""A fitted race beside its trials."""
+"""A fitted race: replicating and scoring its trials, and describing it."""
 
-import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,34 +10,21 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Array, Float, Int
 
-from lnr_jax.data.design import Variables
-from lnr_jax.data.labels import Factor
-from lnr_jax.data.options import Data
-from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.machine import require_memory
 from lnr_jax.race.checks import RaceChecks
-from lnr_jax.race.contaminants import ContaminantTimes
 from lnr_jax.race.deadlines import infer_deadlines
-from lnr_jax.race.defaults import LINKS
 from lnr_jax.race.draws import Recorder
+from lnr_jax.race.formulas import FittedTrials
 from lnr_jax.race.likelihood import TrialParameters, log_likelihood
-from lnr_jax.race.options import Race
 from lnr_jax.race.series import read_series
 from lnr_jax.race.splits import formula_splits
 from lnr_jax.race.tallies import Answer, Event, window_ends
-from lnr_jax.race.trials import race_variables, read_trials
-from lnr_jax.regression.fitted import FittedFormula
 from lnr_jax.results.adequacy import Check
-from lnr_jax.results.fitted import Fitted, Pointwise, Section, draw_count, in_pieces, thinned
-from lnr_jax.results.result import Result
+from lnr_jax.results.fitted import Pointwise, Section, draw_count, in_pieces
 
 OFTEN = 0.05  # a contaminant rate
 NEAR_ZERO = 0.1  # of the typical person's shift
-_SUMMARY_DRAWS = 400
-_LIMIT_FACTOR = 2  # times the 99% quantile, rounded up to one digit
-
-Formulas = dict[str, FittedFormula]
 
 _log_answered = jax.jit(log_likelihood)
 
@@ -48,54 +34,12 @@ def _log_event(event: Event | Answer, parameters: TrialParameters, nogo: int | N
     return event.log_probability(parameters, nogo)
 
 
-class FittedModel(Fitted):
-    unit = "trial"
-    left_out = "one trial, predicted from the same person's other trials and from everyone else's"
-
-    def __init__(self, result: Result, table: Table, data: Data, options: Race) -> None:
-        super().__init__(result)
-        self.table, self.data, self.options = table, data, options
-        self.trials = trials = read_trials(table, data, options)
-        self.variables = race_variables(table, trials, data, options)
-        density = self.run["priors"].get("contaminant density")
-        self.contaminant = ContaminantTimes(density, trials.timed) if density else None
-        options_in_order = {"description": f"counted from 0 among {', '.join(trials.accumulators)}; -1 for none"}
-        self.observed = xr.Dataset(
-            {
-                "rt": (self.unit, trials.timed.astype(np.float32), {"description": "seconds; a time-out's deadline"}),
-                "response": (self.unit, trials.response.astype(np.int8), options_in_order),
-            },
-            {self.unit: table.frame.index.to_numpy(np.int32)},
-        )
-
-    def identity(self) -> pd.DataFrame:
-        trials = self.trials
-        return pd.DataFrame({
-            "person": pd.Categorical.from_codes(trials.person.codes, trials.person.levels),
-            "response": pd.Categorical.from_codes(trials.response, trials.accumulators),
-            "rt": trials.rt.round(6),
-            "resolution": trials.rounding.step if trials.rounding else 0.0,
-            "window's start": trials.window.low.round(6) if trials.window else 0.0,
-            "window's end": trials.window.high.round(6) if trials.window else np.inf,
-        })  # fmt: skip
-
-    def formulas(self, draws: xr.Dataset, variables: Variables | None = None, *, without: str = "") -> Formulas:
-        return {
-            name: FittedFormula(name, LINKS[name], text, variables or self.variables, draws)
-            for name, text in self.run["formulas"].items()
-            if name != without
-        }
-
-    @cached_property
-    def summarised(self) -> Formulas:
-        """Under enough draws for a picture."""
-        return self.formulas(thinned(self.posterior, _SUMMARY_DRAWS))
-
-    @cached_property
-    def factors(self) -> dict[str, Factor]:
-        """The formulas' factors that vary by trial, other than the person."""
-        found = {name: factor for formula in self.summarised.values() for name, factor in formula.factors.items()}
-        return {name: factor for name, factor in found.items() if name != self.trials.person.name}
+class FittedRace(FittedTrials):
+    @property
+    def why_no_pointwise(self) -> str:
+        if self.options.ar1:
+            return "it has AR(1) residuals. Judge it by the interval of rho and by the autocorrelation check"
+        return ""
 
     @cached_property
     def deadlines(self) -> tuple[Float[np.ndarray, " trials"], bool]:
@@ -117,13 +61,6 @@ class FittedModel(Fitted):
         for i, rho in enumerate(draws["rho"].values.ravel()):
             variance[..., i] = series.inherited_variance(variance[..., i].T, float(rho)).T
         return variance
-
-    @cached_property
-    def time_limit(self) -> float:
-        """The seconds up to which a time counts in a mean, since a long pause or a heavy tail would swamp it."""
-        limit = _LIMIT_FACTOR * np.quantile(self.trials.rt[self.trials.response >= 0], 0.99)
-        unit = 10.0 ** math.floor(math.log10(limit))
-        return round(math.ceil(limit / unit) * unit, 9)
 
     def by_option(self, values: dict[str, Any]) -> TrialParameters:
         return TrialParameters.of(values, len(self.trials.accumulators))
@@ -222,16 +159,15 @@ class FittedModel(Fitted):
         people = people.assign(**{"fastest, ms": 1000 * fastest.to_numpy()})[people.why != ""]
         return people if rate is None else people.sort_values("contaminant rate", ascending=False)
 
-    def sections(self) -> list[Section]:
-        from lnr_jax.race.conditions import report_sections
-
+    def people_sections(self) -> list[Section]:
+        """Return the report's list of unusual people, if people have shifts or contaminant rates of their own."""
+        if all(self.by_person(name) is None for name in ("shift", "contaminant_rate")):
+            return []
         text = (
             f"People with a contaminant rate above {OFTEN:.0%}, or whose shift may be under {NEAR_ZERO:.0%} of the "
             "typical person's, which usually means that fast guesses have dragged it down"
         )
         people = self.unusual_people()
-        unusual = Section(
-            "People to look at", f"{text}{'.' if len(people) else ': none.'}", people if len(people) else None
-        )
-        by_person = any(self.by_person(name) is not None for name in ("shift", "contaminant_rate"))
-        return [*report_sections(self), *[unusual] * by_person]
+        if people.empty:
+            return [Section("People to look at", f"{text}: none.")]
+        return [Section("People to look at", f"{text}.", people)]

@@ -1,12 +1,12 @@
 """The `model` section of a config for the lognormal race."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WrapSerializer
 
-from lnr_jax.data.options import TRIAL_OPTIONS, Contrasts, Texts
-from lnr_jax.options import Options, Text
+from lnr_jax.data.options import Contrasts, Texts
+from lnr_jax.options import ModelOptions, Options, Text
 
 
 class Contaminants(Options):
@@ -29,10 +29,8 @@ def _false_if_off(value: Contaminants | None, serialise: Callable[[Any], Any]) -
     return False if value is None else serialise(value)
 
 
-class Race(Options):
+class Race(ModelOptions):
     """A lognormal race whose parameters follow formulas."""
-
-    data_options: ClassVar[tuple[str, ...]] = TRIAL_OPTIONS
 
     family: Literal["race"] = "race"
     """The model family."""

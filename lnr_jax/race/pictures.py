@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator
 
 from lnr_jax.data.labels import label
 from lnr_jax.errors import InputError, nearest
-from lnr_jax.race.fitted import OFTEN, FittedModel
+from lnr_jax.race.fitted import OFTEN, FittedRace
 from lnr_jax.race.sets import (
     MIN_TRIALS,
     QUANTILES,
@@ -44,7 +44,7 @@ _PEOPLE, _COVARIATES = 8, 3
 _BINS, _SPEEDS = 36, 5
 
 
-def distributions(fitted: FittedModel, by: Names = None) -> Figure:
+def distributions(fitted: FittedRace, by: Names = None) -> Figure:
     """Response times, observed and predicted.
 
     Bars are the data, and lines with their 95% bands are data sets simulated from the fit. Each area is that
@@ -123,7 +123,7 @@ def _by_condition(sets: Sets, draw: Callable, x: str, y: str) -> Figure:
 
 
 def _by_person(
-    fitted: FittedModel, by: Names, people: Sequence[object] | None, draw: Callable, x: str, y: str
+    fitted: FittedRace, by: Names, people: Sequence[object] | None, draw: Callable, x: str, y: str
 ) -> Figure:
     sets, person = make_sets(fitted, by), fitted.trials.person
     counts = np.bincount(person.codes)
@@ -145,13 +145,13 @@ def _by_person(
     return finish(figure, x, y)
 
 
-def _first_outcome(fitted: FittedModel) -> str:
+def _first_outcome(fitted: FittedRace) -> str:
     if len(fitted.trials.accumulators) == 1:
         raise NothingToDraw("there is only one response")
     return "accuracy" if fitted.trials.key is not None else f"share of {plain(fitted.trials.accumulators[0])}"
 
 
-def quantile_probability(fitted: FittedModel, by: Names = None) -> Figure:
+def quantile_probability(fitted: FittedRace, by: Names = None) -> Figure:
     """Quantile-probability plot, by condition.
 
     The 10, 30, 50, 70 and 90% quantiles of each response's times, at that response's share: usually errors on the left
@@ -161,7 +161,7 @@ def quantile_probability(fitted: FittedModel, by: Names = None) -> Figure:
 
 
 def quantile_probability_by_person(
-    fitted: FittedModel, by: Names = None, people: Sequence[object] | None = None
+    fitted: FittedRace, by: Names = None, people: Sequence[object] | None = None
 ) -> Figure:
     """Quantile-probability plots, by person.
 
@@ -170,7 +170,7 @@ def quantile_probability_by_person(
     return _by_person(fitted, by, people, _draw_quantiles, "share of trials", "response time, ms")
 
 
-def conditional_accuracy(fitted: FittedModel, by: Names = None) -> Figure:
+def conditional_accuracy(fitted: FittedRace, by: Names = None) -> Figure:
     """Conditional accuracy, by condition.
 
     Accuracy within each fifth of the response times. Points are the data; lines, with 95% bands, are predicted.
@@ -179,7 +179,7 @@ def conditional_accuracy(fitted: FittedModel, by: Names = None) -> Figure:
 
 
 def conditional_accuracy_by_person(
-    fitted: FittedModel, by: Names = None, people: Sequence[object] | None = None
+    fitted: FittedRace, by: Names = None, people: Sequence[object] | None = None
 ) -> Figure:
     """Conditional accuracy, by person.
 
@@ -188,7 +188,7 @@ def conditional_accuracy_by_person(
     return _by_person(fitted, by, people, _draw_accuracy, "response time, ms", _first_outcome(fitted))
 
 
-def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
+def cell_means(fitted: FittedRace, by: Names = None) -> Figure:
     """Observed against predicted, for each person in each condition.
 
     As in Figure 4 of Rouder and others. Times are capped at the data's 99.5% quantile, so that a pause has
@@ -220,7 +220,7 @@ def cell_means(fitted: FittedModel, by: Names = None) -> Figure:
     return figure
 
 
-def along_covariates(fitted: FittedModel, by: Names = None) -> Figure:
+def along_covariates(fitted: FittedRace, by: Names = None) -> Figure:
     """Along each covariate.
 
     In up to eight bins of it. Points are the data; lines, with 95% bands, are predicted. A gap that bends calls for a
@@ -251,7 +251,7 @@ def along_covariates(fitted: FittedModel, by: Names = None) -> Figure:
     return finish(figure)
 
 
-def finishing_times(fitted: FittedModel, by: Names = None) -> Figure:
+def finishing_times(fitted: FittedRace, by: Names = None) -> Figure:
     """The accumulators' finishing times.
 
     As in Figure 5 of Rouder and others: the median finishing time without the shift, averaged in logs over a
@@ -286,7 +286,7 @@ def finishing_times(fitted: FittedModel, by: Names = None) -> Figure:
     return finish(figure)
 
 
-def shifts(fitted: FittedModel) -> Figure:
+def shifts(fitted: FittedRace) -> Figure:
     """Shifts, and any dependence between trials.
 
     As in Figure 6 of Rouder and others: each person's median, interquartile range and 95% interval.
@@ -308,7 +308,7 @@ def shifts(fitted: FittedModel) -> Figure:
     return figure
 
 
-def guessers(fitted: FittedModel) -> Figure:
+def guessers(fitted: FittedRace) -> Figure:
     """Who guesses.
 
     Each person's contaminant rate against the shift, or against the median time. The worst above the line are named.
@@ -328,7 +328,7 @@ def guessers(fitted: FittedModel) -> Figure:
     return figure
 
 
-def autocorrelation(fitted: FittedModel) -> Figure:
+def autocorrelation(fitted: FittedRace) -> Figure:
     """Autocorrelation.
 
     Of log response times less their predicted value. autocorrelation.csv has the figures.

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from lnr_jax.data.labels import Factor
 from lnr_jax.errors import InputError
-from lnr_jax.race.fitted import FittedModel
+from lnr_jax.race.fitted import FittedRace
 from lnr_jax.regression.groups import cross
 from lnr_jax.results.adequacy import ratio
 
@@ -32,7 +32,7 @@ class Sets(NamedTuple):
         return self._replace(rt=self.rt[:, rows], outcome=self.outcome[:, rows], condition=self.condition[rows])
 
 
-def _usual_factors(fitted: FittedModel) -> list[Factor]:
+def _usual_factors(fitted: FittedRace) -> list[Factor]:
     """The formulas' factors, as far as there is room and each splits the conditions further; or else the stimulus."""
     trials, chosen, count = fitted.trials, list[Factor](), 1
     for factor in sorted(fitted.factors.values(), key=lambda x: (x.name == trials.stimulus, len(x.levels))):
@@ -45,7 +45,7 @@ def _usual_factors(fitted: FittedModel) -> list[Factor]:
     return chosen
 
 
-def conditions_of(fitted: FittedModel, by: Names) -> Factor:
+def conditions_of(fitted: FittedRace, by: Names) -> Factor:
     names = [by] if isinstance(by, str) else by
     chosen = _usual_factors(fitted) if names is None else [fitted.table.factor(name) for name in names]
     found = cross(chosen) if chosen else Factor("", np.zeros(fitted.size, int), ["all trials"], [])
@@ -54,7 +54,7 @@ def conditions_of(fitted: FittedModel, by: Names) -> Factor:
     return found
 
 
-def make_sets(fitted: FittedModel, by: Names) -> Sets:
+def make_sets(fitted: FittedRace, by: Names) -> Sets:
     trials, response, condition = fitted.trials, fitted.beside_replicates("response"), conditions_of(fitted, by)
     outcome, names = response, trials.accumulators
     if trials.key is not None:

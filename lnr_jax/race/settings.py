@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,8 @@ from lnr_jax.data.syntax import names_in, parse
 from lnr_jax.data.table import Moments, Table
 from lnr_jax.data.tiles import combine
 from lnr_jax.errors import InputError, listing, nearest
-
-if TYPE_CHECKING:
-    from lnr_jax.race.fitted import FittedModel
+from lnr_jax.race.fitted import FittedRace
+from lnr_jax.race.formulas import is_covariate
 
 MAX_CONDITIONS, MAX_WITH_PEOPLE = 500, 20_000
 RATE = "contaminant_rate"
@@ -50,7 +49,7 @@ class Plan(NamedTuple):
     places: dict[tuple[str, ...], tuple[int, int]]  # by each condition's labels, its scenario and unit
 
 
-def inputs_of(fitted: "FittedModel") -> set[str]:
+def inputs_of(fitted: FittedRace) -> set[str]:
     """The columns that can change a prediction."""
     data, derive = fitted.data, fitted.run["config"]["data"]["derive"]
     names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
@@ -61,17 +60,12 @@ def inputs_of(fitted: "FittedModel") -> set[str]:
     return set(filter(None, [*map(fitted.table.find, names), fitted.trials.stimulus, fitted.trials.person.name]))
 
 
-def is_covariate(fitted: "FittedModel", name: str) -> bool:
-    labels = *fitted.factors, fitted.trials.person.name, fitted.trials.stimulus
-    return fitted.table.find(name) not in labels and fitted.table.holds_numbers(name)
-
-
-def _header(fitted: "FittedModel", name: str) -> str:
+def _header(fitted: FittedRace, name: str) -> str:
     """As in formulas, `person` stands for the column of people."""
     return fitted.trials.person.name if name == "person" else fitted.table.find(name) or name
 
 
-def _every_level(fitted: "FittedModel", name: str, reference_first: bool) -> list[str]:
+def _every_level(fitted: FittedRace, name: str, reference_first: bool) -> list[str]:
     """In the order of the data."""
     if is_covariate(fitted, name):
         raise InputError(f"{name} holds numbers, so give the values to predict for.")
@@ -82,7 +76,7 @@ def _every_level(fitted: "FittedModel", name: str, reference_first: bool) -> lis
     return [reference, *(level for level in factor.shown if level != reference)]
 
 
-def _as_records(fitted: "FittedModel", conditions: Conditions, contrasted: bool) -> tuple[list[str], list[tuple], bool]:
+def _as_records(fitted: FittedRace, conditions: Conditions, contrasted: bool) -> tuple[list[str], list[tuple], bool]:
     """The columns, each condition's values, and whether every level of some factor was asked for."""
     if not isinstance(conditions, str | Mapping | pd.DataFrame):
         raise InputError(
@@ -116,7 +110,7 @@ def _fixes(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 class _Planner:
-    def __init__(self, fitted: "FittedModel", headers: list[str], people: list[int] | None) -> None:
+    def __init__(self, fitted: FittedRace, headers: list[str], people: list[int] | None) -> None:
         """`headers` are the columns to set, other than the person's; `people` are those asked about, if any are."""
         self._fitted, self._headers, trials = fitted, headers, fitted.trials
         deadline, trusted = fitted.deadlines
@@ -180,7 +174,7 @@ def _rows_with(table: Table, header: str, value: Any) -> Marked:
     return has
 
 
-def _person_codes(fitted: "FittedModel", values: list[Any]) -> list[int]:
+def _person_codes(fitted: FittedRace, values: list[Any]) -> list[int]:
     person, table = fitted.trials.person, fitted.table
     known = {level: code for code, level in enumerate(person.levels)}
     return [
@@ -189,7 +183,7 @@ def _person_codes(fitted: "FittedModel", values: list[Any]) -> list[int]:
     ]
 
 
-def plan_conditions(fitted: "FittedModel", conditions: Conditions, contrasted: bool) -> Plan:
+def plan_conditions(fitted: FittedRace, conditions: Conditions, contrasted: bool) -> Plan:
     """Conditions that differ only in the person share a scenario, and a factor's impossible levels are skipped.
 
     If they are to be `contrasted`, the first factor's levels begin with the model's reference.
@@ -217,7 +211,7 @@ def plan_conditions(fitted: "FittedModel", conditions: Conditions, contrasted: b
     return Plan(names, scenarios, places)
 
 
-def with_settings(fitted: "FittedModel", rows: Int[np.ndarray, " rows"], settings: dict[str, Any]) -> Table:
+def with_settings(fitted: FittedRace, rows: Int[np.ndarray, " rows"], settings: dict[str, Any]) -> Table:
     table = replace(fitted.table, frame=fitted.table.frame.iloc[rows].assign(**settings), parent=fitted.table, uses={})
     changed = set(settings)
     for name, expression in Data.model_validate(fitted.run["config"]["data"]).derive.items():

@@ -1,17 +1,14 @@
 """The ways in which a fitted race's trials fall into conditions: by its factors, and along its covariates."""
 
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from lnr_jax.data.formula import columns_of
 from lnr_jax.data.labels import Factor
-from lnr_jax.race.settings import is_covariate
-
-if TYPE_CHECKING:
-    from lnr_jax.race.fitted import FittedModel
+from lnr_jax.race.formulas import FittedTrials, is_covariate
 
 _MAX_LEVELS, _MAX_CROSSED = 100, 48
 _BINS, _BIN_TRIALS = 8, 100  # a covariate has at most so many bins, of about so many trials or more
@@ -26,7 +23,7 @@ class Split(NamedTuple):
     centres: Float[np.ndarray, " levels"] | None = None  # a covariate's mean in each bin
 
 
-def _by_level(fitted: "FittedModel", factor: Factor) -> Split:
+def _by_level(fitted: FittedTrials, factor: Factor) -> Split:
     reference = fitted.variables.reference(factor)
     order = np.argsort([level != reference for level in factor.levels], kind="stable")
     return Split(factor.name, np.argsort(order)[factor.codes], [factor.levels[i] for i in order])
@@ -46,14 +43,14 @@ def _binned(name: str, values: Float[np.ndarray, " trials"]) -> Split:
     return Split(name, codes, levels, np.bincount(codes, values) / np.bincount(codes))
 
 
-def _columns(fitted: "FittedModel") -> list[str]:
+def _columns(fitted: FittedTrials) -> list[str]:
     """Those that the formulas name, or that hold a named covariate's value for each option."""
     names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
     names |= {column for name in names for column in fitted.data.per_option.get(name, {}).values()}
     return sorted(set(filter(None, map(fitted.table.find, names))))
 
 
-def covariate_splits(fitted: "FittedModel") -> list[Split]:
+def covariate_splits(fitted: FittedTrials) -> list[Split]:
     """Along each column of numbers, whatever transform a formula applies to it. A blank counts as the median."""
     splits = []
     for name in (name for name in _columns(fitted) if is_covariate(fitted, name)):
@@ -66,7 +63,7 @@ def covariate_splits(fitted: "FittedModel") -> list[Split]:
     return splits
 
 
-def formula_splits(fitted: "FittedModel") -> list[Split]:
+def formula_splits(fitted: FittedTrials) -> list[Split]:
     """By the formulas' factors and other columns of labels, unless they have very many levels; and along covariates."""
     splits = [_by_level(fitted, factor) for factor in fitted.factors.values() if len(factor.levels) <= _MAX_LEVELS]
     for name in _columns(fitted):  # such as the column in `match(cue)`
@@ -78,7 +75,7 @@ def formula_splits(fitted: "FittedModel") -> list[Split]:
     return [*(x for x in splits if 1 < len(x.levels) <= _MAX_LEVELS), *covariate_splits(fitted)]
 
 
-def stimulus_splits(fitted: "FittedModel") -> list[Split]:
+def stimulus_splits(fitted: FittedTrials) -> list[Split]:
     """By the correct option, unless a formula has it as a factor."""
     trials = fitted.trials
     if trials.key is None or not trials.stimulus or trials.stimulus in fitted.factors:

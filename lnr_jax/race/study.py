@@ -8,6 +8,7 @@ import xarray as xr
 from lnr_jax.data.options import Data
 from lnr_jax.data.table import Table
 from lnr_jax.errors import listing
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.engines import run_engine
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -60,13 +61,13 @@ class Study:
         assert isinstance(mu, Linear)
         return undetermined(mu, choice[choice >= 0], np.flatnonzero(choice >= 0))
 
-    def run(self, progress: Progress) -> Findings:
+    def run(self, progress: Progress, checkpoints: Checkpoints) -> Findings:
         race, model = self._race, self._model
         record: dict[str, Any] = {"formulas": race.formulas, "priors": race.priors, "warnings": self._doubts}
         if model.sweep is not None and self._inference.method == "gibbs":
             record["conjugate"] = model.sweep.draws
             progress.say(f"Conjugate steps: {listing(model.sweep.draws) or 'none'}")
-        outcome = run_engine(model, self._inference, progress)
+        outcome = run_engine(model, self._inference, progress, checkpoints)
         with progress.phase("diagnostics"):
             record["rest_on_priors"] = self._resting_on_priors()
         if race.series and (race.trials.deadline is None or race.trials.nogo is not None):

@@ -21,15 +21,14 @@ class Cells:
         self.person_site = None if person_axis is None else parameter.name
         self.groupings = [person.dim] if self.person_site else []
 
-        def by_cell(values: np.ndarray, statistic: str) -> np.ndarray:
-            cells, values = np.broadcast_arrays(term.slots[0].column, values)
-            return pd.Series(values.ravel()).groupby(cells.ravel()).agg(statistic).to_numpy().reshape(term.shape)
+        def by_cell(values: float | np.ndarray, statistic: str) -> np.ndarray:
+            cells, each = np.broadcast_arrays(term.slots[0].column, values)
+            return pd.Series(each.ravel()).groupby(cells.ravel()).agg(statistic).to_numpy().reshape(term.shape)
 
-        low, high = parameter.link.low, np.asarray(parameter.link.high)
-        if parameter.ceiling is not None:
-            high = by_cell(parameter.ceiling, "min")
-        self.constants = book.prior(parameter.name, parameter.cell_prior, term.labels, term.shape, low, high)
-        self.start = {parameter.name: np.minimum(by_cell(parameter.guess, "median"), 0.9 * high)}
+        low, high = parameter.link.low, parameter.link.high
+        ceiling = high if parameter.ceiling is None else by_cell(parameter.ceiling, "min")
+        self.constants = book.prior(parameter.name, parameter.cell_prior, term.labels, term.shape, low, high, ceiling)
+        self.start = {parameter.name: np.minimum(by_cell(parameter.guess, "median"), 0.9 * ceiling)}
         self.spread: dict[str, np.ndarray] = {}
 
     def report(self, draws: SiteDraws) -> dict[str, xr.DataArray]:

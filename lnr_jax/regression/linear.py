@@ -112,7 +112,7 @@ class Linear:
 
     def _least_squares(self) -> dict[str, np.ndarray]:
         """Coefficients that come close to the family's guess."""
-        guess, ceiling = np.atleast_2d(self._parameter.link.forward(self._parameter.guess)), self._parameter.ceiling
+        guess, ceiling = self._parameter.link.forward(np.atleast_2d(self._parameter.guess)), self._parameter.ceiling
         options, trials = np.broadcast_shapes(
             row_shape(self.slots), guess.shape, () if ceiling is None else ceiling.shape
         )

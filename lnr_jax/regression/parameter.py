@@ -20,7 +20,7 @@ from lnr_jax.regression.population import CellSites, LinearSites
 class Parameter:
     name: str
     link: Link
-    guess: Float[np.ndarray, "#options #trials"]  # robust, on the natural scale
+    guess: float | Float[np.ndarray, "#options #trials"]  # robust, on the natural scale
     baseline_prior: str  # for the intercept, or the cell means that replace it, on the link's scale
     effect_sd: float  # of the normal prior on other fixed effects
     group_sd: float  # of the half-normal prior on group sds

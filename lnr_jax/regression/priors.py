@@ -14,6 +14,7 @@ from jax.scipy.special import gammainc, gammaincc
 from jaxtyping import Array, Float
 from numpyro import distributions as dist
 from numpyro.distributions import constraints, transforms
+from scipy import special
 
 from lnr_jax.data.expressions import constant
 from lnr_jax.data.syntax import parse
@@ -48,27 +49,50 @@ class _GammaRoot(dist.Distribution):
         return share(self.concentration, self.rate * value**self.power)
 
 
-class _Family(NamedTuple):
+def _normal_tails(x: Any, mean: Any, sd: Any) -> tuple[Any, Any]:
+    return special.ndtr((x - mean) / sd), special.ndtr((mean - x) / sd)
+
+
+def _student_tails(x: Any, df: Any, location: Any, scale: Any) -> tuple[Any, Any]:
+    return special.stdtr(df, (x - location) / scale), special.stdtr(df, (location - x) / scale)
+
+
+def _half_student_tails(df: float, x: Any, scale: Any) -> tuple[Any, Any]:
+    above = 2 * special.stdtr(df, -x / scale)
+    return 1 - above, above
+
+
+def _gamma_tails(power: int, x: Any, shape: Any, rate: Any) -> tuple[Any, Any]:
+    below, above = special.gammainc(shape, rate * x**power), special.gammaincc(shape, rate * x**power)
+    return (below, above) if power > 0 else (above, below)
+
+
+class _Kind(NamedTuple):
     build: Callable[..., dist.Distribution]
     arguments: tuple[str, ...]
+    tails: Callable[..., tuple[Any, Any]]  # the masses below and above a point; on the host, so nothing is compiled
     low: float = -INF
     high: float = INF
 
 
+def _gamma_kind(power: int, second_argument: str) -> _Kind:
+    return _Kind(partial(_GammaRoot, power), ("shape", second_argument), partial(_gamma_tails, power), 0)
+
+
 _SIGNED = ("mean", "location", "meanlog", "low", "high")  # every other argument is positive
-_FAMILIES = {
-    "normal": _Family(dist.Normal, ("mean", "sd")),
-    "student_t": _Family(dist.StudentT, ("df", "location", "scale")),
-    "cauchy": _Family(dist.Cauchy, ("location", "scale")),
-    "half_normal": _Family(dist.HalfNormal, ("sd",), 0),
-    "half_cauchy": _Family(dist.HalfCauchy, ("scale",), 0),
-    "lognormal": _Family(dist.LogNormal, ("meanlog", "sdlog"), 0),
-    "exponential": _Family(dist.Exponential, ("rate",), 0),
-    "gamma": _Family(partial(_GammaRoot, 1), ("shape", "rate"), 0),
-    "inv_gamma": _Family(partial(_GammaRoot, -1), ("shape", "scale"), 0),
-    "inv_gamma_variance": _Family(partial(_GammaRoot, -2), ("shape", "scale"), 0),
-    "beta": _Family(dist.Beta, ("a", "b"), 0, 1),
-    "uniform": _Family(dist.Uniform, ("low", "high")),
+_KINDS = {
+    "normal": _Kind(dist.Normal, ("mean", "sd"), _normal_tails),
+    "student_t": _Kind(dist.StudentT, ("df", "location", "scale"), _student_tails),
+    "cauchy": _Kind(dist.Cauchy, ("location", "scale"), lambda x, *arguments: _student_tails(x, 1, *arguments)),
+    "half_normal": _Kind(dist.HalfNormal, ("sd",), partial(_half_student_tails, INF), 0),
+    "half_cauchy": _Kind(dist.HalfCauchy, ("scale",), partial(_half_student_tails, 1), 0),
+    "lognormal": _Kind(dist.LogNormal, ("meanlog", "sdlog"), lambda x, *logs: _normal_tails(np.log(x), *logs), 0),
+    "exponential": _Kind(dist.Exponential, ("rate",), lambda x, rate: _gamma_tails(1, x, 1, rate), 0),
+    "gamma": _gamma_kind(1, "rate"),
+    "inv_gamma": _gamma_kind(-1, "scale"),
+    "inv_gamma_variance": _gamma_kind(-2, "scale"),
+    "beta": _Kind(dist.Beta, ("a", "b"), lambda x, a, b: (special.betainc(a, b, x), special.betaincc(a, b, x)), 0, 1),
+    "uniform": _Kind(dist.Uniform, ("low", "high"), lambda x, a, b: ((x - a) / (b - a), (b - x) / (b - a))),
 }
 
 
@@ -92,12 +116,12 @@ def _read(text: str, signatures: dict[str, tuple[str, ...]]) -> tuple[str, list[
 
 
 class _Restricted(dist.Distribution):
-    """A distribution cut to fixed bounds. The lost mass is a constant, so it is left out."""
+    """A distribution cut to fixed bounds, and divided by the mass that it keeps."""
 
-    pytree_data_fields = ("base", "_support")
+    pytree_data_fields = ("base", "_support", "log_mass")
 
-    def __init__(self, base: dist.Distribution, support: constraints.Constraint) -> None:
-        self.base, self._support = base, support
+    def __init__(self, base: dist.Distribution, support: constraints.Constraint, log_mass: Any) -> None:
+        self.base, self._support, self.log_mass = base, support, log_mass
         super().__init__(base.batch_shape, validate_args=False)
 
     @property
@@ -105,7 +129,7 @@ class _Restricted(dist.Distribution):
         return self._support
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return self.base.log_prob(value)
+        return self.base.log_prob(value) - self.log_mass
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         def redraw(state: tuple[int, Array]) -> tuple[int, Array]:
@@ -151,39 +175,66 @@ class Prior:
     arguments: list[Float[np.ndarray, "*shape"]]
     low: Float[np.ndarray, "*shape"] | None
     high: Float[np.ndarray, "*shape"] | None
+    log_mass: Float[np.ndarray, "*shape"]  # of `base`, within the parameter's own range
     knee: Float[np.ndarray, ""] | np.float64 | None = None  # see `_AboveSoftly`
 
     def base(self) -> dist.Distribution:
-        """Before it is cut to the parameter's range."""
+        """Return the distribution before it is cut to the parameter's range."""
         if self.family == "flat":
             return dist.ImproperUniform(constraints.real, self.arguments[0].shape, (), validate_args=False)
-        return _FAMILIES[self.family].build(*self.arguments, validate_args=False)
+        return _KINDS[self.family].build(*self.arguments, validate_args=False)
 
     def distribution(self) -> dist.Distribution:
         if self.low is None:
             return self.base()
         if self.high is not None:
-            return _Restricted(self.base(), constraints.interval(self.low, self.high))
+            return _Restricted(self.base(), constraints.interval(self.low, self.high), self.log_mass)
         above = constraints.greater_than(self.low) if self.knee is None else _AboveSoftly(self.low, self.knee)
-        return _Restricted(self.base(), above)
+        return _Restricted(self.base(), above, self.log_mass)
 
 
-def make_prior(texts: list[str], shape: tuple[int, ...], low: float = -INF, high: float | np.ndarray = INF) -> Prior:
-    """One text for each element, or one for all; `low` and `high` bound the parameter itself."""
-    signatures = {name: family.arguments for name, family in _FAMILIES.items()} | {"flat": ()}
+def _log_mass(kind: _Kind, arguments: list[np.ndarray], low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the log of the mass between two points, from whichever tail keeps its digits."""
+    with np.errstate(divide="ignore", over="ignore"):
+        below_low, above_low = kind.tails(low, *arguments)
+        below_high, above_high = kind.tails(high, *arguments)
+        return np.log(np.where(below_low > 0.5, above_low - above_high, below_high - below_low))
+
+
+def make_prior(
+    texts: list[str], shape: tuple[int, ...], low: float = -INF, high: float = INF, ceiling: float | np.ndarray = INF
+) -> Prior:
+    """Return the prior with one text for each element, or one for all.
+
+    It is normalised between `low` and `high`, the parameter's own range, unless it is flat and that has no end. The
+    likelihood is zero above the `ceiling`, so draws stay below that too; but data must not change a prior's density.
+    """
+    signatures = {name: kind.arguments for name, kind in _KINDS.items()} | {"flat": ()}
     read = {text: _read(text, signatures) for text in dict.fromkeys(texts)}
     family, *others = dict.fromkeys(family for family, _ in read.values())
     if others:
         raise InputError(f"the elements of a parameter need one kind of prior, not {listing([family, *others])}.")
     arguments = [np.resize(column, shape) for column in zip(*(read[text][1] for text in texts), strict=True)]
-    own = arguments if family == "uniform" else (-INF, INF) if family == "flat" else _FAMILIES[family][2:]
-    lows, highs = np.broadcast_to(np.maximum(low, own[0]), shape), np.broadcast_to(np.minimum(high, own[1]), shape)
+    own: Any = -INF, INF
+    if family != "flat":
+        own = arguments if family == "uniform" else (_KINDS[family].low, _KINDS[family].high)
+    lows = np.broadcast_to(np.maximum(low, own[0]), shape).astype(float)
+    tops = np.broadcast_to(np.minimum(high, own[1]), shape).astype(float)
+    highs = np.asarray(np.minimum(tops, ceiling))
+    no_mass = InputError(f"{texts[0]} has no mass in the parameter's range, {low:g} to {min(high, np.min(ceiling)):g}.")
     if (lows >= highs).any():
-        raise InputError(f"{texts[0]} has no mass in the parameter's range, {low:g} to {np.min(high):g}.")
-    if family in ("flat", "uniform"):
-        bounded = np.isfinite(lows).all() and np.isfinite(highs).all()
-        family, arguments = ("uniform", [lows, highs]) if bounded else ("flat", [np.zeros(shape)])
-    return Prior(family, arguments, *(x if np.isfinite(x).all() else None for x in (lows, highs)))
+        raise no_mass
+    if family not in ("flat", "uniform"):
+        log_mass = _log_mass(_KINDS[family], arguments, lows, tops)
+    elif np.isfinite(highs - lows).all():
+        width = np.where(np.isfinite(tops), tops - lows, 1)  # a flat prior that only the data bound has a density of 1
+        family, arguments, log_mass = "uniform", [lows, highs], np.log(width / (highs - lows))
+    else:
+        family, arguments, log_mass = "flat", [np.zeros(shape)], np.zeros(shape)
+    if not np.isfinite(log_mass).all():
+        raise no_mass
+    least, most = (x if np.isfinite(x).all() else None for x in (lows, highs))
+    return Prior(family, arguments, least, most, np.asarray(log_mass))
 
 
 class PriorBook:
@@ -197,7 +248,7 @@ class PriorBook:
         self.ranges: dict[str, tuple[float, float]] = {}  # of the parameters themselves, whatever their priors
 
     def _key(self, *names: str) -> str | None:
-        """The first of `names` that the user gave, or else the longest pattern that matches the last."""
+        """Return the first of `names` that the user gave, or else the longest pattern that matches the last."""
         exact = {key.replace(" ", ""): key for key in self._given}
         patterns = [key for key in self._given if re.fullmatch(re.escape(key).replace(r"\*", ".*"), names[-1])]
         found = [exact[bare] for name in names if (bare := name.replace(" ", "")) in exact]
@@ -208,11 +259,11 @@ class PriorBook:
 
     def prior(
         self, name: str, default: str, labels: list[str], shape: tuple[int, ...],
-        low: float = -INF, high: float | np.ndarray = INF,
+        low: float = -INF, high: float = INF, ceiling: float | np.ndarray = INF,
     ) -> Prior:  # fmt: skip
         key = self._key(name)
         self.resolved[name] = self._given[key] if key else default
-        self.ranges[name] = low, float(np.max(high))
+        self.ranges[name] = low, min(high, float(np.max(ceiling)))
         texts = [self.resolved[name]]
         if any(given.startswith(f"{name}[") for given in self._given):
             keys = {element: self._key(element, name) for element in (f"{name}[{label}]" for label in labels)}
@@ -220,10 +271,10 @@ class PriorBook:
             texts = [self.resolved.get(element, texts[0]) for element in keys]
             key = next((own for own in keys.values() if own != key), key)
         with blame("model", "priors", key or name):
-            return make_prior(texts, shape, low, high)
+            return make_prior(texts, shape, low, high, ceiling)
 
     def concentration(self, name: str, default: str) -> float:
-        """Of a prior that has only that, and whose kind is the default's: LKJ or Dirichlet."""
+        """Return the one argument of a prior that must be of the default's kind: LKJ or Dirichlet."""
         key = self._key(name)
         self.resolved[name] = self._given[key] if key else default
         with blame("model", "priors", key or name):

@@ -122,11 +122,7 @@ def true_values(truth: xr.Dataset) -> pd.Series:
 
 
 class DesignSimulator(ABC):
-    """A design and a model, compiled once, from which any number of data sets are drawn.
-
-    A family's takes a design or None, the sections `data` and `model`, and `observed`: whether the design's own
-    responses are to bound the priors as they do in a fit.
-    """
+    """A design and a model, compiled once, from which any number of data sets are drawn."""
 
     size: int
     """The observations in one data set."""

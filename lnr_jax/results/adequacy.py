@@ -134,6 +134,8 @@ def _sentence(gaps: pd.DataFrame, checks: Sequence[Check], people: Sequence[str]
 
 def judge_fit(checks: Sequence[Check], people: Sequence[str]) -> Adequacy:
     """A sentence for each kind of statistic that the model misses, and a table of all, the misfits first."""
+    if not checks:
+        return Adequacy([], pd.DataFrame())
     table = _compare(checks).sort_values(["misfit", "size"], ascending=False, kind="stable")
     misfits = [_sentence(gaps, checks, people) for _, gaps in table[table.misfit].groupby("kind", sort=False)]
     shown = table.set_index("statistic")[["observed", "predicted", "sd", "tolerance", "misfit"]]

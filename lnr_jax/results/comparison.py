@@ -99,7 +99,7 @@ def _by_cross_validation(fits: dict[str, Fitted], places: dict[str, np.ndarray])
     differences = [pointwise[name, "elpd_loo"] - pointwise[table.index[0], "elpd_loo"] for name in table.index]
     table.insert(2, "elpd_diff", [x.sum() for x in differences])
     table.insert(3, "diff_se", [error(x) for x in differences])
-    return Comparison(table, pd.DataFrame(), pd.DataFrame(pointwise, first.observed.indexes[first.unit]), notes)
+    return Comparison(table, pd.DataFrame(), pd.DataFrame(pointwise, first.observed.indexes.get(first.unit)), notes)
 
 
 def _by_likelihood(fits: dict[str, Fitted]) -> Comparison:
@@ -130,6 +130,9 @@ def _by_likelihood(fits: dict[str, Fitted]) -> Comparison:
 
 
 def compare_fitted(fits: dict[str, Fitted]) -> Comparison:
+    for name, fitted in fits.items():
+        if fitted.why_no_pointwise:
+            raise InputError(f"{name} has no LOO, WAIC or DIC, since {fitted.why_no_pointwise}.")
     places, by_ml = _alignments(fits), [name for name, fitted in fits.items() if fitted.run["method"] == "mml"]
     if 0 < len(by_ml) < len(fits):
         raise InputError(
@@ -139,11 +142,6 @@ def compare_fitted(fits: dict[str, Fitted]) -> Comparison:
     for name, fitted in () if by_ml else fits.items():
         if fitted.run["method"] == "variational" or draw_count(fitted.posterior) < MIN_DRAWS:
             raise InputError(f"{name} needs at least {MIN_DRAWS} draws by MCMC for its criteria. Fit it again.")
-        if fitted.run["config"]["model"].get("ar1"):
-            raise InputError(
-                f"{name} has AR(1) residuals, so it has no likelihood by trial, and no LOO, WAIC or DIC. Judge it by "
-                "the interval of rho and by the autocorrelation check."
-            )
     found = _by_likelihood(fits) if by_ml else _by_cross_validation(fits, places)
     if failed := [name for name, fitted in fits.items() if not fitted.run["converged"]]:
         warning = f"NOT CONVERGED: {listing(failed)}. Do not report this comparison."

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
+from lnr_jax.errors import InputError
 from lnr_jax.machine import require_memory
 from lnr_jax.results.adequacy import Adequacy, Check, judge_fit
 from lnr_jax.results.result import Result
@@ -62,7 +63,7 @@ class Fitted(ABC):
     left_out: str
     """What cross-validation leaves out, and so what it predicts."""
     observed: xr.Dataset
-    """Along the dimension `unit`."""
+    """The data. A family's lie along the dimension `unit`."""
 
     def __init__(self, result: Result) -> None:
         self.result, self.run, self.posterior = result, result.run, result.posterior["posterior"].to_dataset()
@@ -79,20 +80,29 @@ class Fitted(ABC):
         """The variables of `observed`, simulated once under each draw."""
 
     @abstractmethod
-    def pointwise(self, draws: xr.Dataset) -> Pointwise: ...
-
-    @abstractmethod
-    def checks(self, sets: dict[str, Float[np.ndarray, "sets rows"]]) -> list[Check]:
-        """What the verdict on fit compares. `sets` are the variables of `observed`, and then their replicates."""
-
-    @property
-    @abstractmethod
-    def person_labels(self) -> Sequence[str]: ...
+    def pointwise(self, draws: xr.Dataset) -> Pointwise:
+        """Return functions that each give some observations' log-likelihoods under every draw."""
 
     @abstractmethod
     def model_in_words(self) -> str: ...
 
-    def sections(self) -> list[Section]:
+    @property
+    def why_no_pointwise(self) -> str:
+        """A clause, if the observations have no log-likelihoods of their own."""
+        return ""
+
+    @property
+    def why_no_replicates(self) -> str:
+        """A clause, if the data cannot be simulated."""
+        return ""
+
+    def checks(self, sets: dict[str, Float[np.ndarray, "sets rows"]]) -> list[Check]:
+        """Return what the verdict on fit compares. `sets` are the variables of `observed`, and then replicates."""
+        return []
+
+    @property
+    def person_labels(self) -> Sequence[str]:
+        """The labels by which the verdict on fit names people."""
         return []
 
     def special_case_of(self, larger: Self) -> int | None:
@@ -107,18 +117,25 @@ class Fitted(ABC):
     def usual_replicates(self) -> int:
         return int(np.clip(_MAX_REPLICATED // self.size, 8, REPLICATES))
 
-    def _labelled(self, draws: xr.Dataset, values: dict[str, np.ndarray]) -> xr.Dataset:
-        dims = "chain", "draw", self.unit
-        shape = draws.sizes["chain"], draws.sizes["draw"], self.size
-        variables = {name: (dims, x.reshape(shape), self.observed[name].attrs) for name, x in values.items()}
-        return xr.Dataset(variables, {"chain": draws.chain, "draw": draws.draw, self.unit: self.observed[self.unit]})
+    def labelled(self, draws: xr.Dataset, values: dict[str, np.ndarray]) -> xr.Dataset:
+        """Return values whose first axis is the draws, under the labels of the draws and of `observed`."""
+        variables, coords = {}, {"chain": draws.chain, "draw": draws.draw}
+        for name, own in values.items():
+            like = self.observed[name]
+            dims = "chain", "draw", *like.dims[: own.ndim - 1]
+            variables[name] = dims, own.reshape(draws.sizes["chain"], draws.sizes["draw"], *own.shape[1:]), like.attrs
+        return xr.Dataset(variables, coords | {dim: self.observed[dim] for dim in self.observed.indexes})
+
+    def require_replicates(self) -> None:
+        if self.why_no_replicates:
+            raise InputError(f"there are no predictive draws, since {self.why_no_replicates}.")
 
     def require_room(self, draws: int) -> None:
         require_memory(40 * self.size * draws, "these predictive draws", "Ask for fewer.")
 
     def predictive(self, draws: xr.Dataset, seed: int) -> xr.Dataset:
         self.require_room(draw_count(draws))
-        return self._labelled(draws, self.replicate(draws, np.random.default_rng([seed, 3])))
+        return self.labelled(draws, self.replicate(draws, np.random.default_rng([seed, 3])))
 
     @cached_property
     def predicted(self) -> xr.Dataset:
@@ -132,7 +149,7 @@ class Fitted(ABC):
         return self.predictive(draws, self.run["config"]["inference"]["seed"])
 
     def adequacy(self) -> Adequacy:
-        """With more observations the gaps that matter lie further out, so fewer replicates will do."""
+        """Return the verdict on fit. With more data the gaps that matter lie further out, so fewer replicates do."""
         draws = thinned(self.posterior, int(np.clip(_CHECKED // self.size, _LEAST_CHECKED, REPLICATES)) // 2)
         twice = draws.isel(draw=np.arange(draws.sizes["draw"]).repeat(2))
         made = self.replicate(twice, np.random.default_rng([self.run["config"]["inference"]["seed"], 5]))
@@ -140,9 +157,10 @@ class Fitted(ABC):
         with np.errstate(all="ignore"):  # a statistic may be undefined in a replicate
             return judge_fit(self.checks(sets), self.person_labels)
 
-    def beside_replicates(self, name: str) -> Float[np.ndarray, "sets rows"]:
-        """The data, and then their replicates."""
-        return np.concatenate([self.observed[name].values[None], self.predicted[name].values.reshape(-1, self.size)])
+    def beside_replicates(self, name: str) -> Shaped[np.ndarray, "sets *rows"]:
+        """Return the data, and then their replicates."""
+        data = self.observed[name].values
+        return np.concatenate([data[None], self.predicted[name].values.reshape(-1, *data.shape)])
 
     def log_likelihood(self) -> xr.Dataset:
         remedy = "`compare` works in pieces, and needs no such array."
@@ -150,4 +168,4 @@ class Fitted(ABC):
         values = np.empty((draw_count(self.posterior), self.size))
         for rows, found in (piece() for piece in self.pointwise(self.posterior)):
             values[:, rows] = found.T
-        return self._labelled(self.posterior, {str(next(iter(self.observed))): values})
+        return self.labelled(self.posterior, {str(next(iter(self.observed))): values})

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from lnr_jax.results.drawing import NothingToDraw
 from lnr_jax.results.fitted import Section
-from lnr_jax.results.notes import convergence_verdict, fit_verdict
+from lnr_jax.results.notes import fit_verdict
 from lnr_jax.results.result import Result
 
 MAX_ROWS = 200
@@ -58,7 +58,7 @@ def render(template: str, **content: Any) -> str:
 
 
 def render_fit(
-    fit: Result, drawers: Drawers, describe: Callable[[], list[Section]], methods: str, replicates: int
+    fit: Result, drawers: Drawers, describe: Callable[[], list[Section]], methods: str, units: str, replicates: int
 ) -> str:
     try:
         sections = describe()
@@ -72,7 +72,7 @@ def render_fit(
     population = fit.population()
     technical = population.index.str.match("log_|logit_|sd_|cor_") & ("formulas" in fit.run)
     return render(
-        "fit", verdicts=(convergence_verdict(fit.run), fit_verdict(fit.run)), fit=fit, run=fit.run,
+        "fit", verdicts=(fit.verdict_on_convergence(), fit_verdict(fit.run)), fit=fit, run=fit.run,
         natural=population[~technical], technical=population[technical], tables=tables,
-        pictures=draw_all(drawers), sections=sections, methods=methods, replicates=replicates,
+        pictures=draw_all(drawers), sections=sections, methods=methods, units=units, replicates=replicates,
     )  # fmt: skip

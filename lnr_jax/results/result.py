@@ -78,9 +78,12 @@ class Result:
         """The criteria, tests and checks of the model, in words."""
         return notes(self.run)
 
+    def verdict_on_convergence(self) -> str:
+        return convergence_verdict(self.run, "")
+
     def verdict(self) -> str:
         """Whether the fit converged, whether the model fits the data, and if not, what to do."""
-        return "\n".join([convergence_verdict(self.run), fit_verdict(self.run), *(f"- {x}" for x in self.misfits)])
+        return "\n".join([self.verdict_on_convergence(), fit_verdict(self.run), *(f"- {x}" for x in self.misfits)])
 
     def population(self) -> pd.DataFrame:
         """The rows of the summary that are not per person, per item or per cell."""

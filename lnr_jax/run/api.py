@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
-from lnr_jax.data.sources import Source, open_table
-from lnr_jax.data.table import Moments
+from lnr_jax.data.sources import Source
 from lnr_jax.devices import for_stored_fit, use_device
-from lnr_jax.errors import ConvergenceWarning, InputError, MisfitWarning
+from lnr_jax.errors import ConvergenceWarning, MisfitWarning
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
+from lnr_jax.options import ModelOptions
 from lnr_jax.results.findings import Findings, make_result
-from lnr_jax.run.config import Config, ConfigFile, Family, data_options, family_module
+from lnr_jax.run.config import Config, ConfigFile, data_options
 from lnr_jax.run.fit import Fit, load
 from lnr_jax.run.fitting import fit_into, run_config
-
-_OF_THE_FIT_ALONE: dict[str, Any] = {
-    "file": None, "items": [], "ignore": [], "only": {}, "weights": None, "weights_are": None,
-}  # fmt: skip
 
 
 def _warn_of_verdict(fit: Fit) -> Fit:
@@ -43,7 +39,7 @@ def _run(config: Config, source: Source | None, progress: bool, out: Path | str 
 
 
 def fit(
-    model: Family,
+    model: ModelOptions,
     source: Source | None = None,
     *,
     data: Data | dict[str, Any] | None = None,
@@ -105,25 +101,21 @@ def fit_numpyro(
     shown = Progress(show=progress)
     with use_device(options.device):
         findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
-        return _warn_of_verdict(make_result(Fit, findings, record, shown.seconds))
+        return _warn_of_verdict(replace(make_result(Fit, findings, record, shown.seconds), own_model=model))
 
 
 def score(
     fit: Fit | Path | str, source: Source, *, data: dict[str, Any] | None = None, progress: bool = False
 ) -> pd.DataFrame:
     """Score new people under a fit, or the folder of one. `data` changes the fit's options for reading the table."""
-    run = (fit if isinstance(fit, Fit) else load(fit)).run
-    if "scoring" not in run:
-        raise InputError("only a fit of the scaled threshold family can score new people.")
-    if not run["converged"]:
-        warnings.warn("The fit did not converge, so do not report these scores.", ConvergenceWarning, stacklevel=2)
-    changes = data_options(data)
-    reading = _OF_THE_FIT_ALONE | {"reverse": run["scoring"]["reverse"]}
-    reading |= changes.model_dump(exclude_unset=True) if isinstance(changes, Data) else changes
-    config = Config.model_validate(run["config"] | {"data": run["config"]["data"] | reading})
-    table = open_table(source, config.data)
-    table.moments = Moments(run["scoring"]["moments"])
-    exclude_and_derive(table, config.data)
-    scorer = family_module(config.model, "scores").score
+    fit = fit if isinstance(fit, Fit) else load(fit)
+    given = data_options(data)
+    changes = given.model_dump(exclude_unset=True) if isinstance(given, Data) else given
+    config = fit.config
+    # This refuses a change that is misspelt, or that the family does not read.
+    Config.model_validate({"model": config.model, "data": fit.run["config"]["data"] | changes})
     with use_device(for_stored_fit(config.inference.device)):
-        return scorer(table, config.data, config.model, run["scoring"], config.inference, Progress(show=progress))
+        scores = config.family.score(fit.run, source, changes, Progress(show=progress))
+    if not fit.converged:
+        warnings.warn("The fit did not converge, so do not report these scores.", ConvergenceWarning, stacklevel=2)
+    return scores

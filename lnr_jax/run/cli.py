@@ -17,6 +17,7 @@ from typing import Annotated, Any
 import typer
 
 from lnr_jax.errors import ConvergenceWarning, InputError, nearest
+from lnr_jax.families import FAMILIES
 from lnr_jax.files import replacing
 from lnr_jax.results.folder import check_folder, claimed, read_record
 from lnr_jax.run import outputs
@@ -25,19 +26,11 @@ from lnr_jax.run.outputs import Output, Outputs
 from lnr_jax.run.process import interruptible, join_processes, set_up_process
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
-TEMPLATES = (
-    "race",
-    "race-test",
-    "race-go-nogo",
-    "race-irt",
-    "race-lexical",
-    "race-lexical-ar",
-    "ltrm",
-    "mc-ltrm",
-    "stm",
-    "grm",
-    "stm-bayes",
-)
+TEMPLATES = [template for family in FAMILIES.values() for template in family.templates]
+_TITLES = [family.title for family in FAMILIES.values()]
+_HELP = f"""Fast fits of {", ".join(_TITLES[:-1])} and {_TITLES[-1]} models.
+
+Start with: lnr-jax init {TEMPLATES[0]} study"""
 
 
 class _Program(typer.Typer):
@@ -112,14 +105,10 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(help=_HELP)
 def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Fast fits of lognormal race, cultural consensus and scaled threshold models.
-
-    Start with: lnr-jax init race study
-    """
     set_up_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected output on Windows cannot encode every label
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -244,7 +233,7 @@ def score(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Score new people's traits and styles under a saved scaled threshold fit."""
+    """Score new people's traits and styles under the saved fit of a questionnaire."""
     with _plain_errors():
         if (source := file or data) is None or (file and data):
             raise InputError("name one file of answers, as in: lnr-jax score my-fit --data new.csv")
@@ -294,12 +283,12 @@ def predict(
         bool, typer.Option("--contrast", help="Differences from the first column's reference level, or first value.")
     ] = False,
     race_only: Annotated[
-        bool, typer.Option("--race-only", help="The race without contaminants, a deadline or a window.")
+        bool, typer.Option("--race-only", help="Predict without contaminants, a deadline or a window.")
     ] = False,
     out: Annotated[Path | None, typer.Option(help="A CSV file for the table.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Predict a race's accuracy and mean times in conditions, or their contrasts, beside the observed ones."""
+    """Predict accuracy and mean response times in conditions, or their contrasts, beside the observed ones."""
     with _plain_errors():
         files = out and Outputs(Output(out, outputs.PREDICTIONS), inputs=_parts_of(fit), overwrite=overwrite)
         _spare_gpus(_device_of(fit))

@@ -5,32 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import SerializeAsAny, ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 
-from lnr_jax.consensus.options import Consensus
 from lnr_jax.data.options import COMMON_OPTIONS, Data
 from lnr_jax.errors import InputError, Key, nearest
+from lnr_jax.families import DEFAULT_FAMILY, FAMILIES, family_named
+from lnr_jax.family import Family
 from lnr_jax.inference.options import Inference
-from lnr_jax.options import Options
-from lnr_jax.race.options import Race
-from lnr_jax.thresholds.options import Thresholds
+from lnr_jax.options import ModelOptions, Options
 
 MAX_CHARACTERS, MAX_VALUES, MAX_DEPTH = 500_000, 50_000, 20
-
-Family = Race | Consensus | Thresholds
-FAMILIES: dict[str, type[Family]] = {"race": Race, "consensus": Consensus, "thresholds": Thresholds}
-
-
-def family_module(model: Family, name: str) -> Any:
-    """Only the family in use is imported."""
-    return import_module(f"lnr_jax.{model.family}.{name}")
 
 
 def data_options(data: Any) -> Data | dict[str, Any]:
@@ -45,7 +35,7 @@ def data_options(data: Any) -> Data | dict[str, Any]:
 
 class Config(Options):
     data: Data = Data()
-    model: Family = Race()
+    model: SerializeAsAny[ModelOptions] = DEFAULT_FAMILY.options.model_validate({})
     inference: Inference = Inference()
     report: bool = True
     """Write report.html."""
@@ -57,24 +47,29 @@ class Config(Options):
             {"model": model, "data": data_options(data), "inference": inference or {}, "report": report}
         )
 
+    @property
+    def family(self) -> Family:
+        return family_named(self.model.family)
+
     @field_validator("model", mode="before")
     @classmethod
-    def _choose_family(cls, given: Any) -> Family:
-        if isinstance(given, Family):
+    def _choose_family(cls, given: Any) -> ModelOptions:
+        if isinstance(given, ModelOptions):
+            family_named(given.family)
             return given
-        name = str(given.get("family", "race")) if isinstance(given, dict) else "race"
-        if name not in FAMILIES:
-            raise InputError(f"{name!r} is not a family. {nearest(name, FAMILIES)}", ("family",))
-        for key in given if isinstance(given, dict) else ():
-            owners = [other for other, options in FAMILIES.items() if key in options.model_fields]
-            if owners and name not in owners:
-                raise InputError(f"this option needs model.family to be {' or '.join(owners)}, not {name}.", (key,))
-        return FAMILIES[name].model_validate(given)
+        options = given if isinstance(given, dict) else {}
+        family = family_named(str(options.get("family", DEFAULT_FAMILY.name)))
+        for key in options:
+            owners = [name for name, other in FAMILIES.items() if key in other.options.model_fields]
+            if owners and family.name not in owners:
+                message = f"this option needs model.family to be {' or '.join(owners)}, not {family.name}."
+                raise InputError(message, (key,))
+        return family.options.model_validate(given)
 
     @model_validator(mode="after")
     def _refuse_unread(self) -> Self:
         for name in self.data.model_dump(exclude_defaults=True):
-            if name not in (*COMMON_OPTIONS, *self.model.data_options):
+            if name not in (*COMMON_OPTIONS, *self.family.data_options):
                 raise InputError(f"model.family is {self.model.family}, which has no such option.", ("data", name))
         return self
 

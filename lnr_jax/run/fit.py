@@ -8,22 +8,30 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper, wraps
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lnr_jax.data.options import Data
 from lnr_jax.data.stored import restore_table
 from lnr_jax.data.table import Table
 from lnr_jax.devices import for_stored_fit, use_device
 from lnr_jax.errors import InputError
+from lnr_jax.families import FAMILIES
+from lnr_jax.family import Family
+from lnr_jax.inference.model import Model
 from lnr_jax.results import storage
-from lnr_jax.results.fitted import Fitted, draw_count, thinned
+from lnr_jax.results.fitted import Fitted, Section, draw_count, thinned
 from lnr_jax.results.folder import refuse_earlier
 from lnr_jax.results.methods import methods_paragraph
+from lnr_jax.results.notes import convergence_verdict
 from lnr_jax.results.result import Result, stored_table
-from lnr_jax.run.config import Config, family_module
+from lnr_jax.run.config import Config
+
+if TYPE_CHECKING:
+    from lnr_jax.results.programs import FittedProgram
 
 type Conditions = str | Mapping[str, Any] | pd.DataFrame
 
@@ -45,44 +53,63 @@ def on_its_device[Method: Callable](method: Method) -> Method:
 
 @dataclass(frozen=True, repr=False)
 class Fit(Result):
+    own_model: Model | None = None
+    """A researcher's own NumPyro model. It is code, so it is not saved with the fit."""
+
     @property
     def has_data(self) -> bool:
-        return "source" in self.posterior.children
+        return self.own_model is not None or "source" in self.posterior.children
+
+    @property
+    def family(self) -> Family | None:
+        """None for a researcher's own NumPyro model, and for a family that this process has not registered."""
+        return FAMILIES.get(self.run["config"].get("model", {}).get("family"))
+
+    @property
+    def config(self) -> Config:
+        """The options of a family's fit, with the defaults that depended on the data filled in."""
+        if "model" not in self.run["config"]:
+            raise InputError("this needs a fit of one of the families, not of a NumPyro model of your own.")
+        if self.family is None:
+            name = self.run["config"]["model"]["family"]
+            raise InputError(f"this fit is of the family {name!r}. Call lnr_jax.register_family with it first.")
+        return Config.model_validate(self.run["config"])
 
     def _reread(self) -> tuple[Table, Config]:
-        """The stored table, and the config without the steps that it has been through."""
+        """Return the stored table, and the config without the steps that the table has been through."""
         if not self.has_data:
-            raise InputError(
-                "this needs the data, which the fit does not hold. Fit it again, with one of the families."
-            )
-        config = Config.model_validate(self.run["config"] | {"data": self.run["config"]["data"] | _APPLIED})
-        return restore_table(
-            self.posterior["source"].to_dataset(), config.data.letter_case, config.data.zero_padding
-        ), config
+            raise InputError("this needs the model and its data, which the fit does not hold. Fit it again.")
+        config = self.config
+        data = Data.model_validate(self.run["config"]["data"] | _APPLIED)
+        table = restore_table(self.posterior["source"].to_dataset(), data.letter_case, data.zero_padding)
+        return table, config.model_copy(update={"data": data})
 
     @cached_property
     @on_its_device
     def fitted(self) -> Fitted:
-        table, config = self._reread()
-        return family_module(config.model, "fitted").FittedModel(self, table, config.data, config.model)
+        if self.own_model is not None:
+            from lnr_jax.results.programs import FittedProgram
 
-    def _prior_groups(self, count: int, seed: int) -> dict[str, xr.Dataset]:
-        """None without proper priors."""
-        if self.run["method"] == "mml":
-            return {}
+            return FittedProgram(self, self.own_model)
         table, config = self._reread()
-        chosen = (
-            {"cultures": [self.run["cultures"]], "difficulty": self.run["difficulty"]} if "cultures" in self.run else {}
-        )
-        model, seeds = config.model.model_copy(update=chosen), np.random.SeedSequence([seed, 4]).generate_state(count)
+        return config.family.fitted(self, table, config.data, config.model)
+
+    def _prior(self, count: int, seed: int) -> xr.Dataset | None:
+        """Return draws from the priors, or None without proper ones."""
+        seeds = np.random.SeedSequence([seed, 4]).generate_state(count).tolist()
+        if self.own_model is not None:
+            return cast("FittedProgram", self.fitted).prior(count, seeds[0])
+        if self.run["method"] == "mml":
+            return None
+        table, config = self._reread()
+        model = config.family.as_fitted(config.model, self.run)
         try:
             with np.errstate(all="ignore"):  # a prior's draws can be wild
-                simulator = family_module(model, "simulation").Simulator(table, config.data, model, observed=True)
-                prior = simulator.parameters(seeds.tolist()).astype(np.float32)
+                simulator = config.family.simulator(table, config.data, model, observed=True)
+                prior = simulator.parameters(seeds).astype(np.float32)
         except InputError:
-            return {}
-        prior = prior.assign_coords(chain=[0], draw=np.arange(count))
-        return {"prior": prior, "prior_predictive": self.fitted.predictive(prior, seed)}
+            return None
+        return prior.assign_coords(chain=[0], draw=np.arange(count))
 
     @on_its_device
     def with_predictive(self, draws: int | None = None, seed: int | None = None) -> Self:
@@ -92,18 +119,20 @@ class Fit(Result):
         Beside a `log_likelihood` the default is a replicate for every draw, since ArviZ pairs the two.
         """
         fitted, usual = self.fitted, draws is None and seed is None
+        fitted.require_replicates()
         is_paired = draws is None and "log_likelihood" in self.posterior
         draws = fitted.usual_replicates if draws is None else draws
         if not 1 <= draws <= MAX_DRAWS:
             raise InputError(f"ask for at least one draw, and at most {MAX_DRAWS:,}.")
         fitted.require_room(draws)
         seed = self.run["config"]["inference"]["seed"] if seed is None else seed
-        prior = self._prior_groups(draws, seed)
+        prior = self._prior(draws, seed)
+        groups = {} if prior is None else {"prior": prior, "prior_predictive": fitted.predictive(prior, seed)}
         if is_paired:
             predicted = fitted.predictive(fitted.posterior, seed)
         else:
             predicted = fitted.predicted if usual else fitted.predictive(thinned(fitted.posterior, draws), seed)
-        return self._with({"observed_data": fitted.observed, "posterior_predictive": predicted} | prior)
+        return self._with({"observed_data": fitted.observed, "posterior_predictive": predicted} | groups)
 
     @on_its_device
     def with_log_likelihood(self) -> Self:
@@ -111,9 +140,10 @@ class Fit(Result):
 
         Any `posterior_predictive` gets a replicate for every draw too, since ArviZ pairs the two.
         """
-        if self.run["method"] == "mml" or self.run["config"].get("model", {}).get("ar1"):
-            raise InputError("neither maximum likelihood nor AR(1) fits have a log-likelihood by draw and observation.")
         fitted = self.fitted
+        reason = "it is by maximum likelihood" if self.run["method"] == "mml" else fitted.why_no_pointwise
+        if reason:
+            raise InputError(f"this fit has no log-likelihood by draw and observation, since {reason}.")
         groups = {"observed_data": fitted.observed, "log_likelihood": fitted.log_likelihood()}
         if "posterior_predictive" in self.posterior:
             groups["posterior_predictive"] = fitted.predictive(
@@ -124,6 +154,7 @@ class Fit(Result):
     @on_its_device
     def with_checks(self) -> Self:
         """A copy with the verdict on fit, which a new fit already has: `fits_data`, `misfits` and `fit_checks`."""
+        self.fitted.require_replicates()
         misfits, table = self.fitted.adequacy()
         if table.empty and not misfits:
             return self
@@ -134,40 +165,54 @@ class Fit(Result):
         return replace(self, posterior=self.posterior.assign({name: xr.DataTree(x) for name, x in groups.items()}))
 
     @on_its_device
-    def _of_race(self, conditions: Conditions, seed: int, **options: bool) -> pd.DataFrame:
-        if self.fitted.unit != "trial":
-            raise InputError("predictions and contrasts by condition are for the race. Use with_predictive().")
-        model = Config.model_validate(self.run["config"]).model
-        return family_module(model, "conditions").predict(self.fitted, conditions, seed, **options)
+    def _by_condition(self, conditions: Conditions, seed: int, **options: bool) -> pd.DataFrame:
+        return self.config.family.predict(self.fitted, conditions, seed, **options)
 
     def predict(self, conditions: Conditions, seed: int = 0, *, race_only: bool = False) -> pd.DataFrame:
         """Accuracy and mean times in ms, beside the data's, for a factor's levels, `{column: values}` or a table.
 
-        With `race_only`, they are those of the race without contaminants, a deadline or a window.
+        With `race_only`, they leave out contaminants, any deadline and any window.
         """
-        return self._of_race(conditions, seed, race_only=race_only, contrast=False)
+        return self._by_condition(conditions, seed, race_only=race_only, contrast=False)
 
     def contrast(self, conditions: Conditions, seed: int = 0, *, race_only: bool = False) -> pd.DataFrame:
         """Differences of predictions along the first column, within the other columns' values.
 
         They are from the model's reference level, or from the first value if you list them.
         """
-        return self._of_race(conditions, seed, race_only=race_only, contrast=True)
+        return self._by_condition(conditions, seed, race_only=race_only, contrast=True)
 
     @property
     def plots(self) -> SimpleNamespace:
         """The report's pictures, as functions that return matplotlib figures."""
         from lnr_jax.results.chains import chains
+        from lnr_jax.results.replicates import replicates
 
         @on_its_device
         def of_model(fit: Fit, draw: Callable, *args: Any, **kwargs: Any) -> Any:
             return draw(fit.fitted, *args, **kwargs)
 
         own: Sequence[Callable] = []
-        if self.has_data:
-            own = family_module(Config.model_validate(self.run["config"]).model, "pictures").PICTURES
+        if self.own_model is not None:
+            own = [replicates]
+        elif self.has_data:
+            own = self.config.family.pictures()
         bound = {draw.__name__: update_wrapper(partial(of_model, self, draw), draw) for draw in own}
         return SimpleNamespace(chains=update_wrapper(partial(chains, self), chains), **bound)
+
+    def notes(self) -> list[str]:
+        """The criteria, tests and checks of the model, in words."""
+        return [*super().notes(), *(self.family.notes(self.run) if self.family else [])]
+
+    def verdict_on_convergence(self) -> str:
+        return convergence_verdict(self.run, self.family.advice_on_collapse(self.run) if self.family else "")
+
+    @property
+    def _has_replicates(self) -> bool:
+        return self.has_data and not self.fitted.why_no_replicates
+
+    def _sections(self) -> list[Section]:
+        return self.family.sections(self.fitted) if self.family and self.has_data else []
 
     def methods(self) -> str:
         """A paragraph with the model, priors, engine and versions."""
@@ -184,8 +229,9 @@ class Fit(Result):
             with suppress(InputError):
                 checked = checked.with_checks()
             return checked.report()
-        sections, replicates = (self.fitted.sections, draw_count(self.fitted.predicted)) if self.has_data else (list, 0)
-        return render_fit(self, vars(self.plots), sections, self.methods(), replicates)
+        replicates = draw_count(self.fitted.predicted) if self._has_replicates else 0
+        units = self.family.units if self.family else ""
+        return render_fit(self, vars(self.plots), self._sections, self.methods(), units, replicates)
 
     def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
         """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
@@ -194,7 +240,7 @@ class Fit(Result):
         fit, page, began = self, None, time.perf_counter()
         try:
             if self.run["config"]["report"]:
-                wanted = self.has_data and self.fitted and "posterior_predictive" not in self.posterior
+                wanted = self._has_replicates and "posterior_predictive" not in self.posterior
                 with ThreadPoolExecutor(1) as pool:  # the priors compile while the pictures are drawn
                     whole = pool.submit(self.with_predictive if wanted else lambda: self)
                     page = self.report()
@@ -206,10 +252,7 @@ class Fit(Result):
 
 def load(folder: Path | str) -> Fit:
     """Open a fit that `lnr-jax fit` or `Fit.save` wrote."""
-    posterior, run, summary = storage.read(Path(folder))
-    model = run["config"].get("model", {})
-    if model.get("family") == "thresholds":
-        model.setdefault("trait_sd", "1")  # release 0.1 had no such option, and gave everyone the same sd
-    if model.get("family") == "race":
-        run["config"]["data"].setdefault("resolution", 0)  # and it took all times as exact
-    return Fit(posterior, run, summary)
+    fit = Fit(*storage.read(Path(folder)))
+    if fit.family:
+        fit.family.upgrade(fit.run["config"])
+    return fit

@@ -6,47 +6,27 @@ import tempfile
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Protocol
 
 import jax
-import xarray as xr
 
 from lnr_jax.data.expressions import exclude_and_derive
-from lnr_jax.data.options import Data
 from lnr_jax.data.sources import Source, hash_source, open_table
 from lnr_jax.data.stored import store_table
 from lnr_jax.data.table import Table
 from lnr_jax.devices import current_device, use_device
 from lnr_jax.errors import InputError, blame
+from lnr_jax.family import Study
 from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.cohort import on_its_own
 from lnr_jax.inference.mesh import from_first_process, make_mesh, same_in_all_processes
 from lnr_jax.inference.names import refuse_equal_rows
 from lnr_jax.inference.progress import Progress
-from lnr_jax.results.findings import Findings, make_result, versions
+from lnr_jax.results.findings import make_result, versions
 from lnr_jax.results.folder import KeptAsideError, check_folder, claimed, lacks_report, read_record
-from lnr_jax.run.config import Config, Family, family_module
+from lnr_jax.run.config import Config
 from lnr_jax.run.fingerprint import digest, fingerprint
 from lnr_jax.run.fit import Fit, load
 from lnr_jax.run.simulation import simulate
-
-
-class Study(Protocol):
-    """A family's `study.Study`, made from a table and a config's sections. It has checked the data by then."""
-
-    data: Data
-    options: Family
-    """The sections, with the defaults that depend on the data filled in."""
-
-    def audit(self) -> list[str]: ...
-
-    def outline(self) -> xr.Dataset:
-        """One draw of whatever parameters are named after the user's columns."""
-
-    def model(self) -> Any:
-        """What an engine takes, to estimate the parameters and no more."""
-
-    def run(self, progress: Progress) -> Findings: ...
 
 
 def _open_study(config: Config, source: Source | Table | None) -> tuple[Table, Study]:
@@ -57,7 +37,7 @@ def _open_study(config: Config, source: Source | Table | None) -> tuple[Table, S
     else:
         raise InputError("there are no data. Name a file here, or with --data.", ("data", "file"))
     exclude_and_derive(table, config.data)
-    study = family_module(config.model, "study").Study(table, config.data, config.model, config.inference)
+    study = config.family.study(table, config.data, config.model, config.inference)
     refuse_equal_rows(study.outline())
     return table, study
 
@@ -70,7 +50,9 @@ def check_config(config: Config, source: Source | Table | None = None, *, here: 
         return _open_study(config, config.data.file if source is None else source)[1].model().form()
 
 
-def run_config(config: Config, source: Source | Table | None, progress: Progress) -> Fit:
+def run_config(
+    config: Config, source: Source | Table | None, progress: Progress, checkpoints: Checkpoints | None = None
+) -> Fit:
     with use_device(config.inference.device):
         with progress.phase("data"):
             table, study = _open_study(config, source := config.data.file if source is None else source)
@@ -84,7 +66,8 @@ def run_config(config: Config, source: Source | Table | None, progress: Progress
             "config": config.model_copy(update=sections).model_dump(mode="json"),
             "data": {"sha256": table.sha256, "rows": len(table), "left_out": table.left_out, "audit": audit},
         }
-        fit = make_result(Fit, study.run(progress), record, progress.seconds, stored)
+        findings = study.run(progress, checkpoints or Checkpoints(progress))
+        fit = make_result(Fit, findings, record, progress.seconds, stored)
         fit.run["warnings"] = [*table.doubts, *fit.run["warnings"]]
         try:
             with progress.phase("verdict"):
@@ -159,7 +142,7 @@ def fit_into(
         as_writer = _in_first_process if shared else operator.call
         as_writer(lambda: held.enter_context(claimed(folder)))
         seconds = None if shared and jax.process_index() else options.checkpoint_seconds
-        progress.checkpoints = checkpoints = Checkpoints(progress, folder, key, seconds, shared=shared)
+        checkpoints = Checkpoints(progress, folder, key, seconds, shared=shared)
         if not (overwrite or shared) and read_record(folder).get("inputs") == inputs:
             checkpoints.discard()
             return _open_earlier(folder, progress)
@@ -171,7 +154,7 @@ def fit_into(
             checkpoints.discard()
 
         try:
-            fit = run_config(config, source, progress)
+            fit = run_config(config, source, progress, checkpoints)
             fit.run.update(inputs=inputs, resumed=checkpoints.resumed)
             as_writer(lambda: keep(fit))  # a process that ended early would soon take the others down with it
         except BaseException:

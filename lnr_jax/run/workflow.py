@@ -16,9 +16,10 @@ from lnr_jax.devices import use_device
 from lnr_jax.errors import ConvergenceWarning, InputError
 from lnr_jax.inference.options import Inference
 from lnr_jax.inference.progress import Progress
+from lnr_jax.options import ModelOptions
 from lnr_jax.results.comparison import Comparison, compare_fitted
 from lnr_jax.results.findings import versions
-from lnr_jax.run.config import Config, Family, family_module
+from lnr_jax.run.config import Config
 from lnr_jax.run.fit import Fit, load
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def compare(*fits: Fit | Path | str | Mapping[str, Fit | Path | str]) -> Compari
     opened = {name: fit if isinstance(fit, Fit) else load(fit) for name, fit in named.items()}
     for name, fit in opened.items():
         if not fit.has_data:
-            raise InputError(f"{name} does not hold its data, which a comparison needs. Fit it again.")
+            raise InputError(f"{name} does not hold its model and data, which a comparison needs. Fit it again.")
         if not fit.converged:
             warnings.warn(
                 f"{name} did not converge, so do not report this comparison.", ConvergenceWarning, stacklevel=2
@@ -63,13 +64,13 @@ def recover_config(
     simulation, design = data.simulate or Simulation(), data.file if design is None else design
     from_priors = calibrate or not simulation.parameters
     data = data.model_copy(update={"simulate": simulation.model_copy(update={"parameters": {}} if calibrate else {})})
-    if calibrate and options.method in ("auto", "mml") and config.model.family == "thresholds":
-        options = options.model_copy(update={"method": "hmc"})  # maximum likelihood has no posterior to calibrate
+    if calibrate and options.method in ("auto", "mml") and config.family.calibration_method:
+        options = options.model_copy(update={"method": config.family.calibration_method})
     budget = {"min_ess": REPLICATE_ESS, "max_draws": REPLICATE_DRAWS}
     options = options.model_copy(update={k: x for k, x in budget.items() if k not in options.model_fields_set})
     with progress.phase("data"), use_device(options.device):
         table = None if design is None else open_table(design, data)
-        simulator = family_module(config.model, "simulation").Simulator(table, data, config.model)
+        simulator = config.family.simulator(table, data, config.model)
         reading, model = simulator.for_fitting(freeze_priors=from_priors)
     seeds = np.random.SeedSequence(options.seed).generate_state(replicates).tolist()
     scored, refused, methods, size = [], {}, set(), int(np.clip(_BATCH_ROWS // simulator.size, 2, 50))
@@ -80,7 +81,7 @@ def recover_config(
                 made, truth = simulator(seed)
                 try:
                     own = options.model_copy(update={"seed": seed})
-                    batch[number] = family_module(model, "study").Study(made, reading, model, own).model(), own, truth
+                    batch[number] = config.family.study(made, reading, model, own).model(), own, truth
                 except InputError as error:
                     refused[number] = str(error)
             outcomes = estimate_all([x[0] for x in batch.values()], [x[1] for x in batch.values()])
@@ -108,7 +109,7 @@ def recover_config(
 
 
 def recover(
-    model: Family,
+    model: ModelOptions,
     design: Source | None = None,
     *,
     data: Data | dict[str, Any] | None = None,

@@ -50,7 +50,7 @@ def _chances(likelihood: Likelihood, standard: bool, parameters: Parameters, val
     return jnp.exp(likelihood.by_category(parameters, values, people))
 
 
-class FittedModel(FittedRatings):
+class FittedThresholds(FittedRatings):
     def __init__(self, result: Result, table: Table, data: Data, options: Thresholds) -> None:
         self.questionnaire = questionnaire = Questionnaire(table, data, options)
         super().__init__(result, questionnaire.ratings)
@@ -106,7 +106,7 @@ class FittedModel(FittedRatings):
             for first in range(0, place.shape[1], size)
         ]
 
-    def special_case_of(self, larger: "FittedModel") -> int | None:  # type: ignore[override]
+    def special_case_of(self, larger: "FittedThresholds") -> int | None:  # type: ignore[override]
         small, large = self.questionnaire, larger.questionnaire
         ours, theirs = small.options, large.options
         freedom = ["one", "equal", "free"].index

@@ -1,12 +1,12 @@
 """The `model` section of a config for scaled thresholds."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from lnr_jax.data.options import RATING_OPTIONS, WEIGHT_OPTIONS, Contrasts, Texts
+from lnr_jax.data.options import Contrasts, Texts
 from lnr_jax.errors import InputError
-from lnr_jax.options import Options, Text
+from lnr_jax.options import ModelOptions, Options, Text
 
 Variant = Literal["stm", "grm", "prm", "grddm"]
 Logit = Literal["cumulative", "adjacent"]
@@ -24,10 +24,8 @@ class Dif(Options):
     """Let the covariates change these items' discriminations, as well as their midpoints."""
 
 
-class Thresholds(Options):
+class Thresholds(ModelOptions):
     """Ratings that follow from a trait and from a style of using the scale."""
-
-    data_options: ClassVar[tuple[str, ...]] = (*RATING_OPTIONS, *WEIGHT_OPTIONS)
 
     family: Literal["thresholds"] = "thresholds"
     """The model family."""

@@ -27,21 +27,21 @@ from lnr_jax.results.drawing import (
     scatter,
 )
 from lnr_jax.results.rating_checks import category_counts
-from lnr_jax.thresholds.fitted import FittedModel
+from lnr_jax.thresholds.fitted import FittedThresholds
 from lnr_jax.thresholds.scores import score_names
 
 _ITEMS, _PEOPLE = 3, 2000
 _STYLES = (0.1, 0.5, 0.9)  # quantiles of the population
 
 
-def _extremes(fitted: FittedModel) -> Int[np.ndarray, "sets people"]:
+def _extremes(fitted: FittedThresholds) -> Int[np.ndarray, "sets people"]:
     """How many answers lie at either end of their scale, in the data and in each replicate."""
     ratings, codes = fitted.ratings, fitted.beside_replicates("response")
     ends = (codes == 0) | (codes == (ratings.categories[ratings.item] - 1).astype(np.int8))
     return np.array([np.bincount(ratings.person[own], minlength=len(ratings.people)) for own in ends])
 
 
-def _scores(fitted: FittedModel, name: str) -> Float[np.ndarray, " people"]:
+def _scores(fitted: FittedThresholds, name: str) -> Float[np.ndarray, " people"]:
     if fitted.questionnaire.options.variant == "grm":
         raise NothingToDraw("the graded response model has no style")
     scores = fitted.result.tables()["person"]
@@ -50,7 +50,7 @@ def _scores(fitted: FittedModel, name: str) -> Float[np.ndarray, " people"]:
 
 
 def category_curves(
-    fitted: FittedModel, items: Sequence[str] | None = None, styles: Sequence[float] | None = None
+    fitted: FittedThresholds, items: Sequence[str] | None = None, styles: Sequence[float] | None = None
 ) -> Figure:
     """Category curves.
 
@@ -81,7 +81,7 @@ def category_curves(
     return finish(figure, "trait", "probability")
 
 
-def category_use(fitted: FittedModel) -> Figure:
+def category_use(fitted: FittedThresholds) -> Figure:
     """Use of the categories, observed and predicted.
 
     Bars are the central 95% of data sets simulated from the fit. A model that misses the response style predicts too
@@ -111,7 +111,7 @@ def category_use(fitted: FittedModel) -> Figure:
     return finish(figure)
 
 
-def style_and_extremes(fitted: FittedModel) -> Figure:
+def style_and_extremes(fitted: FittedThresholds) -> Figure:
     """Style against the count of extreme answers.
 
     The two differ because a very high or low trait also gives extreme answers, which the model does not count as style.
@@ -128,7 +128,7 @@ def style_and_extremes(fitted: FittedModel) -> Figure:
     return figure
 
 
-def trait_shift(fitted: FittedModel) -> Figure:
+def trait_shift(fitted: FittedThresholds) -> Figure:
     """How trait scores move once style is modelled.
 
     The same items score up to 2,000 people twice: with each person's own style, and as if all had the typical one.

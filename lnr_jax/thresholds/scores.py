@@ -9,9 +9,11 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
+from lnr_jax.data.expressions import exclude_and_derive
 from lnr_jax.data.options import Data
 from lnr_jax.data.ratings import by_source_row, item_names
-from lnr_jax.data.table import Table
+from lnr_jax.data.sources import Source, open_table
+from lnr_jax.data.table import Moments, Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference.integration import Scores, score_people
 from lnr_jax.inference.options import Inference
@@ -20,6 +22,10 @@ from lnr_jax.numerics.categories import MISSING
 from lnr_jax.thresholds.likelihood import Likelihood, Parameters
 from lnr_jax.thresholds.options import Thresholds
 from lnr_jax.thresholds.questionnaire import Questionnaire
+
+_OF_THE_FIT_ALONE: dict[str, Any] = {
+    "file": None, "items": [], "ignore": [], "only": {}, "weights": None, "weights_are": None,
+}  # fmt: skip
 
 
 def score_names(questionnaire: Questionnaire) -> list[str]:
@@ -83,7 +89,7 @@ def scoring_record(questionnaire: Questionnaire, likelihood: Likelihood, paramet
     }
 
 
-def score(
+def _score(
     table: Table, data: Data, model: Thresholds, record: dict, options: Inference, progress: Progress
 ) -> pd.DataFrame:
     """New people, under the parameters of `scoring_record`."""
@@ -117,3 +123,14 @@ def score(
         return score_table(
             questionnaire, integrate(questionnaire, questionnaire.likelihood(possible), parameters, options)
         )
+
+
+def score_new_people(run: dict[str, Any], source: Source, changes: dict[str, Any], progress: Progress) -> pd.DataFrame:
+    """Score a table under a fit's record. `changes` are to the fit's options for reading it."""
+    config, record = run["config"], run["scoring"]
+    data = Data.model_validate(config["data"] | _OF_THE_FIT_ALONE | {"reverse": record["reverse"]} | changes)
+    table = open_table(source, data)
+    table.moments = Moments(record["moments"])
+    exclude_and_derive(table, data)
+    model, inference = Thresholds.model_validate(config["model"]), Inference.model_validate(config["inference"])
+    return _score(table, data, model, record, inference, progress)

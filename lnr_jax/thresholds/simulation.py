@@ -64,7 +64,7 @@ def _as_sites(given: dict[str, Any], model: ThresholdModel) -> tuple[dict[str, A
 
 
 class Simulator(DesignSimulator):
-    def __init__(self, design: Table | None, data: Data, options: Thresholds, *, observed: bool = False) -> None:
+    def __init__(self, design: Table | None, data: Data, options: Thresholds) -> None:
         self._data = data.model_copy(update={"exclude_constant": False})
         self._table = rating_design(design, data)
         self._model = model = ThresholdModel(Questionnaire(self._table, self._data, options))

@@ -11,6 +11,7 @@ from lnr_jax.data.table import Table
 from lnr_jax.errors import InputError, listing
 from lnr_jax.inference import mml
 from lnr_jax.inference.ascent import Marginal
+from lnr_jax.inference.checkpoints import Checkpoints
 from lnr_jax.inference.integration import Scores
 from lnr_jax.inference.model import Model
 from lnr_jax.inference.options import Inference
@@ -100,18 +101,19 @@ class Study:
         )
         return model, pattern
 
-    def run(self, progress: Progress) -> Findings:
+    def run(self, progress: Progress, checkpoints: Checkpoints) -> Findings:
         questionnaire = self._questionnaire
-        outcome, likelihood, parameters, people, record = (self._maximise if self._by_mml else self._sample)(progress)
+        estimate = self._maximise if self._by_mml else self._sample
+        outcome, likelihood, parameters, people, record = estimate(progress, checkpoints)
         record |= {
             "reliability": scores.reliability(questionnaire, people),
             "scoring": scores.scoring_record(questionnaire, likelihood, parameters),
         }
         return Findings(outcome, record, {"item": "item"}, {"person": scores.score_table(questionnaire, people)})
 
-    def _maximise(self, progress: Progress) -> tuple[Outcome, Any, Parameters, Scores, dict]:
+    def _maximise(self, progress: Progress, checkpoints: Checkpoints) -> tuple[Outcome, Any, Parameters, Scores, dict]:
         (model, pattern), questionnaire = self.marginal(), self._questionnaire
-        found = mml.estimate_one(model, self._inference, progress)
+        found = mml.estimate_one(model, self._inference, progress, checkpoints)
         warnings, items = list(self._warnings), np.array(questionnaire.items)
         lacking = np.argwhere(questionnaire.exists[1:].T & ~self._coordinates.defined.threshold)
         if len(lacking):
@@ -124,12 +126,14 @@ class Study:
         people = Scores(*(x[:, pattern] for x in found.scores))
         return found.outcome, model.conditional, found.parameters, people, {"warnings": warnings}
 
-    def _sample(self, progress: Progress) -> tuple[Outcome, Likelihood, Parameters, Scores, dict]:
+    def _sample(
+        self, progress: Progress, checkpoints: Checkpoints
+    ) -> tuple[Outcome, Likelihood, Parameters, Scores, dict]:
         from lnr_jax.inference.engines import run_engine
         from lnr_jax.thresholds.program import parameters_in
 
         model = self._model
-        outcome = run_engine(model.model(self._loadings), self._inference, progress)
+        outcome = run_engine(model.model(self._loadings), self._inference, progress, checkpoints)
         parameters = parameters_in(outcome.means)
         with progress.phase("scoring"):
             modes = scores.integrate(self._questionnaire, model.likelihood, parameters, self._inference)[2:]

@@ -134,7 +134,7 @@ class BatchFile(YamlFile):
         """Jobs that differ only in their model or inference share one reading of the file."""
         key = digest(config.data.model_dump(), columns, config.model.family)
         if key not in self._splits:
-            self._splits[key] = list(read_splits(config.data, columns, config.model.family))
+            self._splits[key] = list(read_splits(config.data, columns, config.family))
         return self._splits[key]
 
     def _jobs_of(self, entry: Entry, config: str, data: str, cell: dict[str, Any], out: Path) -> list[Job]:

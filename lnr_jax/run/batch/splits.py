@@ -16,6 +16,7 @@ from lnr_jax.data.options import Data
 from lnr_jax.data.sources import hash_source, open_table
 from lnr_jax.data.table import Origin, Table
 from lnr_jax.errors import InputError
+from lnr_jax.family import Family
 from lnr_jax.run.fingerprint import digest
 
 Positions = Int[np.ndarray, " rows"]
@@ -135,7 +136,7 @@ def _rows_by_labels(whole: Table, columns: Sequence[str]) -> dict[tuple[str, ...
     return {labels: group.index.to_numpy() for labels, group in by_row.groupby(list(by_row))}
 
 
-def read_splits(options: Data, columns: Sequence[str], family: str) -> Iterator[Split]:
+def read_splits(options: Data, columns: Sequence[str], family: Family) -> Iterator[Split]:
     if options.file is None:
         raise InputError("split_by needs a data file.")
     whole = open_table(options.file, options)
@@ -143,7 +144,7 @@ def read_splits(options: Data, columns: Sequence[str], family: str) -> Iterator[
     whole.frame = whole.frame.iloc[np.arange(len(whole))[::-1]].iloc[::-1]
     combinations = _kept_labels(whole, options, columns)
     rows_of, cutter = _rows_by_labels(whole, columns), _Cutter(whole, options, columns)
-    rows_name_people = family != "race" and not whole.find(options.person or "person")
+    rows_name_people = family.rows_can_be_people and not whole.find(options.person or "person")
     as_text = {whole.find(column): str for column in columns}  # their other levels do not matter
     for labels in combinations:
         if labels not in rows_of:  # the exclusions changed which spelling is the usual one
