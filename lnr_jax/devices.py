@@ -51,7 +51,7 @@ def _why_not(kind: str, error: Exception) -> InputError:
 
 
 def _find(kind: str) -> jax.Device | None:
-    """None leaves the choice to JAX."""
+    """Return the device of this kind, or None to leave the choice to JAX."""
     try:
         first = jax.local_devices(backend=None if kind == "auto" else kind)[0]
     except (RuntimeError, AssertionError) as error:  # the second if JAX_PLATFORMS names only what is absent

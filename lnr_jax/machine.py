@@ -18,7 +18,7 @@ def cores() -> int:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Where Linux may state a memory limit: for this process's control group, and for each group around it."""
+    """Return the files in which Linux may limit the memory of this process's control group, or of one around it."""
     memberships = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
     for membership in memberships:
         _, controllers, path = membership.split(":", 2)
@@ -31,7 +31,7 @@ def _limit_files() -> Iterator[Path]:
 
 
 def memory() -> float:
-    """In bytes: the machine's memory, or less if a container or a cluster's job is given less."""
+    """Return the machine's memory in bytes, or less if a container or a cluster's job is given less."""
     limits = [psutil.virtual_memory().total]
     for file in _limit_files():
         with suppress(OSError, ValueError):  # a group without a limit has no file, or one that says "max"

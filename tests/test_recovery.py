@@ -12,7 +12,9 @@ from support import CONFIGS, race_trials, run, study, z_limit
 import lnr_jax
 from lnr_jax import Consensus, Race, Thresholds
 from lnr_jax.inference import target
+from lnr_jax.inference.runtime import Runtime
 from lnr_jax.race import density
+from lnr_jax.race.program import RaceProgram
 
 RACE_PRIORS = {
     "mu_accumulator": "normal(-0.2, 0.2)", "mu_match": "normal(-0.8, 0.2)", "sd_*": "gamma(6, 30)",
@@ -107,3 +109,17 @@ def test_models_whose_terms_differ_in_order_do_not_share_their_code():
     answers = questionnaire(np.random.default_rng(0), 60, [[-1, 0, 1]] * 4).assign(a=range(60), b=np.arange(60) % 2)
     first, second = (study(Thresholds(trait=text), answers, scale=[1, 4]).model() for text in ("a + b", "b + a"))
     assert first.form() != second.form()
+
+
+def test_ten_small_data_sets_within_a_tenth_of_one_size_are_traced_and_compiled_at_most_twice(monkeypatch):
+    traces, compiled, run_program, compile_function = [], [], RaceProgram.__call__, Runtime.compile
+    monkeypatch.setattr(target, "_KEPT", {})
+    monkeypatch.setattr(RaceProgram, "__call__", lambda *given: traces.append(1) or run_program(*given))
+    monkeypatch.setattr(Runtime, "compile", lambda *given: compiled.append(1) or compile_function(*given))
+    model, counts = Race(mu="match * condition + (1 | person)", sigma=1, contaminants=False), []
+    for seed, size in enumerate(np.linspace(900, 1100, 10).astype(int)):
+        trials = race_trials(np.random.default_rng(seed), 5, 250).sample(size, random_state=seed)
+        lnr_jax.fit(model, trials, progress=False)
+        counts.append((len(traces), len(compiled)))
+    first, last = np.array(counts)[[0, -1]]
+    assert (first > 0).all() and (last <= 2 * first).all()

@@ -42,7 +42,7 @@ class Dispersion:
         )
 
     def __call__(self, codes: Int[np.ndarray, " answers"]) -> Float[np.ndarray, " cultures"]:
-        """NaN for a culture with fewer than two items that have two ratings."""
+        """Return each culture's index, or NaN if it has fewer than two items that have two ratings."""
         counts = np.bincount(self._cell + codes, minlength=np.prod(self._shape)).reshape(self._shape)
         values = np.arange(self._shape[2])
         counts += self._blanks[..., None] * (values == counts.argmax(2)[..., None])

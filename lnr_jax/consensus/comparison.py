@@ -24,7 +24,7 @@ class Dic:
         self._log_prob = runtime.compile(log_prob, ratings.code, each, thresholds, *[each] * 4)
 
     def __call__(self, draws: Draws, deviance: pd.Series) -> dict[str, float]:
-        """`deviance` is its row of the summary."""
+        """Return DIC and its parts, given the summary's row for the deviance."""
         ratings, mean, at_mean = self._ratings, draws.mean(), 0.0
         for v, membership in enumerate(mean.membership.T):
             each = self._log_prob(ratings.code, *mean.by_rating(ratings, np.full(len(membership), v)))

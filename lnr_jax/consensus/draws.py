@@ -23,7 +23,7 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, posterior: xr.Dataset) -> Self:
-        """With the chains end to end."""
+        """Take the arrays out of a posterior, with the chains end to end."""
         count = posterior.sizes["chain"] * posterior.sizes["draw"]
         cultures, items, people = posterior.sizes.get("culture", 1), posterior.sizes["item"], posterior.sizes["person"]
         shapes = {
@@ -50,11 +50,11 @@ class Draws(NamedTuple):
         return draw_cultures(self.membership, self.share)
 
     def respond(self, ratings: Ratings, rng: np.random.Generator) -> Int[np.ndarray, " answers"]:
-        """Of one draw: new codes for the same informants and items."""
+        """Return new codes for the same informants and items, under one draw."""
         return respond(rng.normal(size=len(ratings.code)), *self.by_rating(ratings, self.cultures()))
 
     def by_rating(self, ratings: Ratings, culture: Int[np.ndarray, " people"]) -> tuple[np.ndarray, ...]:
-        """Of one draw: the arguments of `log_prob`, for informants in these cultures."""
+        """Return the arguments of `log_prob` under one draw, for informants in these cultures."""
         person, item, own = ratings.person, ratings.item, culture[ratings.person]
         return (
             self.truth[own, item], self.threshold[own], self.competence[person], self.difficulty[item],

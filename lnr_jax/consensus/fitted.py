@@ -85,14 +85,18 @@ class FittedConsensus(FittedRatings):
 
     def model_in_words(self) -> str:
         cultures = self.run["cultures"]
-        return (
-            f"We fitted the {'multi-culture ' * (cultures > 1)}latent truth rater model (Anders and Batchelder, "
-            f"Psychometrika 80, 151-181), with {cultures} culture{'s' * (cultures > 1)} and item difficulty "
-            f"{self.run['difficulty']}, to {self.size_in_words()}. Gamma distributions have a shape and a rate."
-            + " Memberships were summed out, and cultures were relabelled draw by draw." * (cultures > 1)
-            + " The model was chosen among several by its posterior predictive checks and DIC."
-            * ("candidates" in self.run)
+        name = "latent truth rater model" if cultures == 1 else "multi-culture latent truth rater model"
+        count = "1 culture" if cultures == 1 else f"{cultures} cultures"
+        text = (
+            f"We fitted the {name} (Anders and Batchelder, Psychometrika 80, 151-181), with {count} and item "
+            f"difficulty {self.run['difficulty']}, to {self.size_in_words()}. Gamma distributions have a shape and a "
+            "rate."
         )
+        if cultures > 1:
+            text += " Memberships were summed out, and cultures were relabelled draw by draw."
+        if "candidates" in self.run:
+            text += " The model was chosen among several by its posterior predictive checks and DIC."
+        return text
 
     def answer_key(self) -> Section:
         key = self.result.tables()["item"].filter(regex=r"^answer(\[\d+\])?( probability)?$|^ratings$")

@@ -45,5 +45,7 @@ def choice_note(run: dict[str, Any]) -> str:
     chosen = f"{run['cultures']} culture{'s' * (run['cultures'] > 1)}, with difficulty {run['difficulty']}"
     if not run["recommended"]:
         return f"No candidate is adequate, so none is recommended. These results are for {chosen}, by DIC."
-    unchecked = run["checks"]["cultures"]["passed"] is None
-    return f"Recommended, and reported here: {chosen}." + " Without the culture check, DIC chose it." * unchecked
+    text = f"Recommended, and reported here: {chosen}."
+    if run["checks"]["cultures"]["passed"] is None:
+        text += " Without the culture check, DIC chose it."
+    return text

@@ -33,7 +33,7 @@ class Consensus(ModelOptions):
     """By parameter name; `*` matches any text."""
 
     def candidates(self) -> list[tuple[int, bool]]:
-        """Each model's number of cultures, and whether its difficulty is free."""
+        """Return each model's number of cultures, and whether its difficulty is free."""
         difficulty = self.difficulty or ("both" if len(set(self.cultures)) > 1 else "free")
         kinds = {"fixed": [False], "free": [True], "both": [False, True]}[difficulty]
         return [(cultures, free) for cultures in sorted(set(self.cultures)) for free in kinds]

@@ -30,7 +30,10 @@ def solve(counts: ArrayLike, steps: int | Array) -> tuple[Float[Array, "*batch"]
     independent = margins[0][:, None] * margins[1] / jnp.maximum(total, 1) ** 2
 
     def rate(sine: Array, secant_squared: Array) -> Array:
-        """Of the bivariate distribution function at each corner, in the angle whose sine is the correlation."""
+        """Return the slope of the bivariate distribution function at each corner.
+
+        It is taken in the angle whose sine is the correlation.
+        """
         return jnp.exp((products * sine - squares) * secant_squared) / (2 * np.pi)
 
     def cells(corners: Array) -> Array:

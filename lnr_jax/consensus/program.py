@@ -40,7 +40,10 @@ class Arrays(NamedTuple):
 
 @jax.custom_vjp
 def _bounds(threshold: Float[Array, "cultures thresholds"], code: Int[Array, "width tiles"]) -> tuple[Array, Array]:
-    """Each rating's lower and upper threshold in each culture. Their gradient is one masked sum, and no scatter."""
+    """Return each rating's lower and upper threshold in each culture.
+
+    Their gradient is one masked sum, and no scatter.
+    """
     return between(threshold[:, None], code[:, None])
 
 

@@ -22,7 +22,7 @@ from lnr_jax.regression.simulation import PARAMETERS, DesignSimulator, site_samp
 
 
 def _vectors(given: dict[str, Any], cultures: int, categories: int) -> dict[str, np.ndarray]:
-    """Takes the thresholds and the shares out of `given`, as values of their sites."""
+    """Take the thresholds and the shares out of `given`, and return them as values of their sites."""
     sites = {}
     for name, size in (("threshold", categories - 1), ("share", cultures)):
         if (value := given.pop(name, None)) is None or size == 1:

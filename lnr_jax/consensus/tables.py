@@ -76,7 +76,7 @@ def make_tables(table: Table, ratings: Ratings, draws: Draws, raters: Raters) ->
 
 
 def _differences(ratings: Ratings, answers: Int[np.ndarray, "draws cultures items"], key: np.ndarray) -> pd.DataFrame:
-    """On the rating scale, since each culture has a latent scale of its own."""
+    """Return the cultures' differences on the rating scale, since each has a latent scale of its own."""
     parts = []
     for first, second in combinations(range(len(key)), 2):
         difference = answers[:, second] - answers[:, first]

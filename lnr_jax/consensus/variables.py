@@ -17,7 +17,10 @@ AGREE_WITHIN = 0.05  # chains whose mean memberships are this close agree on the
 def relabelling(
     membership: Float[np.ndarray, "chain draw people cultures"], reference: Float[np.ndarray, "people cultures"]
 ) -> Int[np.ndarray, "chain draw cultures"]:
-    """For each draw, its own label of each of the reference's cultures: the matching that shares the most people."""
+    """Return each draw's own label for each of the reference's cultures.
+
+    The matching is the one that shares the most people.
+    """
     overlaps = reference.T @ membership
     orders = [linear_sum_assignment(x, maximize=True)[1] for x in overlaps.reshape(-1, *overlaps.shape[2:])]
     return np.reshape(orders, overlaps.shape[:3])
@@ -35,7 +38,10 @@ def draw_cultures(
 
 
 def name_parameters(ratings: Ratings, values: dict[str, np.ndarray]) -> xr.Dataset:
-    """`values` have the first axes (chain, draw), and an axis of cultures even if there is one."""
+    """Return the labelled variables.
+
+    `values` have the first axes (chain, draw), and an axis of cultures even if there is one.
+    """
     cultures, thresholds = values["threshold"].shape[2:]
     culture = [Axis.counting("culture", cultures)] * (cultures > 1)
     item, person = Axis.listing("item", ratings.items), Axis.listing("person", ratings.people)

@@ -204,7 +204,7 @@ class Variables:
         return {text: factor for text, factor in found.items() if factor.codes.ndim == 1}
 
     def estimable(self, terms: list[str], most_columns: int) -> list[str]:
-        """Those of the terms that the data can tell from an intercept and the earlier ones, while there is room."""
+        """Return the terms that the data can tell from an intercept and the earlier ones, while there is room."""
         chosen: list[str] = []
         for term in terms:
             with suppress(InputError):
@@ -368,7 +368,10 @@ def idle_columns(slots: list[Slot], basis: sparse.csr_array, present: Present) -
 
 
 def _is_singular(gram: sparse.csr_array) -> bool:
-    """By the pivots of a sparse factorisation, since thousands of items make a dense one too slow."""
+    """Return whether a Gram matrix is singular.
+
+    The factorisation is sparse, since thousands of items make a dense one too slow.
+    """
     if gram.count_nonzero() == gram.shape[0]:
         return False
     from scipy.sparse.linalg import splu

@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Callable] = {
 
 
 def evaluate(node: ast.expr, table: Table, *, strict: bool = False) -> Float[np.ndarray, " rows"]:
-    """One number a row: 1 or 0 for a condition, and NaN where a cell is not a number.
+    """Return one number a row: 1 or 0 for a condition, and NaN where a cell is not a number.
 
     A comparison with a missing value is false, or with `strict` NaN, so that it cannot pass for a real 0.
     """

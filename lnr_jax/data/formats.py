@@ -76,7 +76,8 @@ def _read_text(path: Path, options: Data, sha256: str) -> Table:
     _refuse_swallowed_lines(table, [position for position in breaks if position < named], separator)
     commas = pd.Series(table.frame[:FIRST_LINES].to_numpy().ravel(), dtype=str).str.fullmatch(r"-?\d+,\d+").any()
     table.marks = Marks(point_may_group=separator == ";" or bool(commas))
-    table.remarks += [f"Columns are separated by {separator!r}"] * (separator != ",")
+    if separator != ",":
+        table.remarks.append(f"Columns are separated by {separator!r}")
     return table
 
 

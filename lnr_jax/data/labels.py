@@ -20,7 +20,7 @@ def label(value: object) -> str:
 
 
 def option_label(value: object) -> str:
-    """As `label`, and TRUE, True and true agree, since spreadsheets and YAML each rewrite them."""
+    """Return a value's label, with TRUE, True and true alike, since spreadsheets and YAML each rewrite them."""
     text = label(value)
     return text.lower() if text.lower() in TRUTH else text
 

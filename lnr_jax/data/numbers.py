@@ -61,7 +61,7 @@ def look_like_numbers(texts: pd.Series | pd.Index) -> Bool[np.ndarray, " cells"]
 
 
 def read_numbers(cells: pd.Index, marks: Marks) -> tuple[Float[np.ndarray, " cells"], Bool[np.ndarray, " cells"]]:
-    """NaN for what is not a number; and which cells look like numbers, but cannot be read with certainty."""
+    """Return the cells as numbers or NaN, and which of them look like numbers but cannot be read with certainty."""
     given, texts = _without_marks(cells, marks)
     readable = (texts := texts.replace(TRUTH)).str.fullmatch(_NUMBER).to_numpy(bool)
     values, doubtful = np.full(len(cells), np.nan), ~readable

@@ -126,7 +126,7 @@ def read_scales(items: list[str], names: list[str], options: Data) -> list[list[
 
 
 def _codes(table: Table, column: str, scale: list[str], options: Data, rows: np.ndarray | None = None) -> np.ndarray:
-    """For the marked rows, or all."""
+    """Return the category of each answer in a column: in the marked rows, or in all."""
     named = {_key(code): _key(text) for code, text in table.value_labels.get(table.find(column) or "", {}).items()}
     in_words = any(text in map(_key, scale) and not text.lstrip("-").isdecimal() for text in named.values())
     missing = [*map(_key, options.missing)]
@@ -205,7 +205,10 @@ def _look_like_patterns(ratings: Ratings) -> bool:
 
 
 def read_ratings(table: Table, options: Data, wanted: Iterable[str] = (), covariates: Iterable[str] = ()) -> Ratings:
-    """`wanted` are the items unless `data.items` names some, and `covariates` are columns that are not items."""
+    """Return a table's ratings.
+
+    `wanted` are the items unless `data.items` names some, and `covariates` are columns that are not items.
+    """
     ratings = _read(table, options, wanted, covariates)
     if not (options.weights or options.item) and _look_like_patterns(ratings):
         table.doubts.append(

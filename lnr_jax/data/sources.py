@@ -65,7 +65,10 @@ def _as_pandas(source: object) -> pd.DataFrame:
 
 
 def hash_source(source: Source | Table) -> str:
-    """Of all that reading it could depend on, without reading it as a table. A pattern's files name people."""
+    """Return a hash of all that reading a source could depend on, without reading it as a table.
+
+    A pattern's files name people, so their names count.
+    """
     if not isinstance(source, str | os.PathLike):
         frame = _as_pandas(source)
         kinds = [getattr(kind, "categories", pd.Index([str(kind)])).tolist() for kind in frame.dtypes]
@@ -108,7 +111,8 @@ def _read_pattern(pattern: Path, options: Data) -> Table:
     is_person = options.person is None and not options.raters and not any(map(table.find, ("person", *PERSON_HEADERS)))
     if not table.find(name := "person" if is_person else FILE):
         table.frame[name], table.added = np.repeat(labels, [len(part) for part in parts]), [name]
-        table.remarks += ["Each file is one person, named after it"] * is_person
+        if is_person:
+            table.remarks.append("Each file is one person, named after it")
     return table
 
 

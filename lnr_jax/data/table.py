@@ -53,7 +53,7 @@ def _hashable(column: pd.Series) -> pd.Series:
 
 
 def hash_frame(frame: pd.DataFrame) -> str:
-    """Of its cells."""
+    """Return a hash of the frame's cells."""
     if not frame.size:
         return ""
     hashes = pd.util.hash_pandas_object(frame.apply(_hashable), index=False)
@@ -188,7 +188,7 @@ class Table:
         )
 
     def place(self, rows: Rows) -> str:
-        """Of the first marked row, as its source counts."""
+        """Return where the first marked row is, as its source counts."""
         row = self.frame.index[rows.argmax()]
         origin = self.origins[bisect_right(self.origins, row, key=lambda origin: origin.first) - 1]
         more = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
@@ -283,12 +283,12 @@ class Table:
         return np.asarray(values.isna() | (values.astype(str).str.strip() == ""))[codes]
 
     def positions(self, name: str, labels: list[str], tidy: Callable[[object], str]) -> Int[np.ndarray, " rows"]:
-        """Each row's place in `labels`, or -1."""
+        """Return each row's place in `labels`, or -1."""
         (codes, own), places = self.texts(name, tidy), {self.fold(text): i for i, text in enumerate(labels)}
         return np.array([places.get(self.fold(text), -1) for text in own], int)[codes]
 
     def labels(self, name: str, tidy: Callable[[object], str] = label) -> Texts:
-        """As `texts`, refusing blanks."""
+        """Return a column's codes and labels as `texts` does, but refuse blanks."""
         codes, labels = self.texts(name, tidy)
         remedy = f"Fill it in, or add 'missing({quoted(name)})' to data.exclude."
         self.refuse(name, (labels == "")[codes], "is blank", remedy)

@@ -4,6 +4,7 @@ A tile is a column of `width` trials. Coefficients are gathered once a tile and 
 hot path gathers and scatters per trial only for crossed effects, such as those of items that a person meets once.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -27,10 +28,12 @@ _WORTH_MERGING = 0.15  # of the trials
 _FEW_TRIALS = 3  # an effect with fewer trials a person and level is crossed, and does not split cells
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
 _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficients
+_FEW_SHAPES_UP_TO = 5000  # trials; compiling takes longer than sampling so few, so padding them costs little
+_SIZE_RATIO = 1.25  # between the sizes that they are padded to
 
 
 def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
-    """One code for each distinct combination, numbered in sorted order."""
+    """Return one code for each distinct combination, numbered in sorted order."""
     combined, size = np.zeros(1, int), 1
     for column in codes:
         if column.dtype.kind == "f" and ((flags := column == 1) | (column == 0)).all():
@@ -54,7 +57,7 @@ def _varying_rows(array: np.ndarray) -> list[np.ndarray]:
 def distinct(
     slots: list[Slot], keys: list[np.ndarray], trials: Int[np.ndarray, " chosen"]
 ) -> tuple[Int[np.ndarray, " cells"], Int[np.ndarray, " chosen"]]:
-    """One trial for each distinct design and set of keys among `trials`, and which of those each one is like."""
+    """Return one trial for each distinct design and set of keys, and which of those each of `trials` is like."""
     arrays = {id(array): array for slot in slots for array in slot}.values()
     rows = [*keys, *(row for array in arrays for row in _varying_rows(array))]
     cell = combine([np.zeros(len(trials), int), *(row[trials] for row in rows)])
@@ -112,7 +115,7 @@ class PackedDesign(NamedTuple):
     basis: Basis | None = None
 
     def dithered(self, tiles: int) -> "PackedDesign":
-        """With values off by a few parts in 100,000, so that tiles round differently and their errors cancel."""
+        """Return the design with values off by a few parts in 100,000, so that the tiles' rounding errors cancel."""
         noise = np.random.default_rng(0).uniform(0, _DITHER, -(-tiles // 2))
         return self._replace(value=self.value * (1 + np.outer(noise, [-1, 1]).ravel()[:tiles]).astype(np.float32))
 
@@ -128,7 +131,7 @@ class PackedDesign(NamedTuple):
 
 
 def sum_down(terms: Callable[[Any, Any], Array], gathered: Any, by_trial: Any, rows: int) -> Float[Array, " tiles"]:
-    """Each tile's sum of `terms(gathered, by_trial)`, taking `rows` rows of trials at a time.
+    """Return each tile's sum of `terms(gathered, by_trial)`, taking `rows` rows of trials at a time.
 
     The gradient is added up in the same pass, so only crossed effects write anything as large as the data to memory.
     """
@@ -188,9 +191,38 @@ def _cell_keys(
     return keys, crossed, continuous
 
 
+def _cheapest_width(tiles_at: Callable[[int], int], slots: int) -> int:
+    return min(range(1, MAX_WIDTH + 1), key=lambda width: tiles_at(width) * (width * _GATHERS_PER_TRIAL + slots))
+
+
+def _tight_shape(counts: Int[np.ndarray, " cells"], slots: int) -> tuple[int, int]:
+    """Return the width and the number of tiles that hold cells of these sizes at the least cost."""
+    sizes, repeats = np.unique(counts, return_counts=True)
+
+    def tiles_at(width: int) -> int:
+        return int(-(-sizes // width) @ repeats)
+
+    width = _cheapest_width(tiles_at, slots)
+    return width, tiles_at(width)
+
+
+def _common_shape(counts: Int[np.ndarray, " cells"], slots: int) -> tuple[int, int]:
+    """Return a width and a number of tiles that hold any data with as many cells and about as many trials.
+
+    Such data sets can then share their compiled code, however their trials fall into the cells.
+    """
+    most_trials = math.ceil(_SIZE_RATIO ** math.ceil(math.log(counts.sum(), _SIZE_RATIO)))
+
+    def tiles_at(width: int) -> int:
+        return (most_trials + len(counts) * (width - 1)) // width  # each cell's last tile holds a trial or more
+
+    width = _cheapest_width(tiles_at, slots)
+    return width, tiles_at(width)
+
+
 @dataclass(frozen=True)
 class Tiles:
-    trial: Int[np.ndarray, "width tiles"]  # padding repeats the tile's first trial
+    trial: Int[np.ndarray, "width tiles"]  # padding repeats the tile's first trial, or the last tile
     count: Int[np.ndarray, "width tiles"]  # of the trials that each place stands for
     slot: Int[np.ndarray, " trials"]  # each row's place in the flattened tiles
     rows: int  # how many to evaluate at once; it divides the width
@@ -200,7 +232,7 @@ class Tiles:
         cls, slots: list[Slot], person: Int[np.ndarray, " trials"], within: list[np.ndarray],
         mergeable: Bool[np.ndarray, " trials"] | None = None,
     ) -> Self:  # fmt: skip
-        """Trials are sorted by cell and then by `within`, so the order of the rows makes no difference.
+        """Lay the trials out, sorted by cell and then by `within`, so that the order of the rows makes no difference.
 
         Those that are alike in both share a place, if enough `mergeable` ones are: times in whole ms often repeat.
         """
@@ -209,19 +241,22 @@ class Tiles:
         alike = combine([cell, *crossed, *within[::-1]])
         order = np.argsort(alike, kind="stable")
         fresh = np.diff(alike[order], prepend=-1) > 0
-        if mergeable is None or continuous or np.mean(~fresh & mergeable[order]) < _WORTH_MERGING:
+        is_small = len(order) <= _FEW_SHAPES_UP_TO
+        if is_small or mergeable is None or continuous or np.mean(~fresh & mergeable[order]) < _WORTH_MERGING:
             fresh[:] = True
-        counts = np.bincount(cell[kept := order[fresh]])
-        sizes, repeats = np.unique(counts, return_counts=True)
-        width = min(
-            range(1, MAX_WIDTH + 1), key=lambda w: (-(-sizes // w) @ repeats) * (w * _GATHERS_PER_TRIAL + len(slots))
-        )
-        rank = (np.arange(len(kept)) - np.repeat(np.cumsum(counts) - counts, counts)) % width
-        tiles = int((starts := rank == 0).sum())
-        batches = min(width, -(-width * tiles // _CACHED_TRIALS)) if on_cpu() else 1
-        rows = -(-width // batches)
-        trial, slot = np.tile(kept[starts], (-(-width // rows) * rows, 1)), np.empty(len(order), int)
-        trial.flat[place := rank * tiles + np.cumsum(starts) - 1] = kept
+        kept = order[fresh]
+        counts = np.bincount(cell[kept])
+        width, tiles = (_common_shape if is_small else _tight_shape)(counts, len(slots))
+        batches = min(width, math.ceil(width * tiles / _CACHED_TRIALS)) if on_cpu() else 1
+        rows = math.ceil(width / batches)
+
+        row = (np.arange(len(kept)) - np.repeat(np.cumsum(counts) - counts, counts)) % width
+        starts_tile = row == 0
+        place = row * tiles + np.cumsum(starts_tile) - 1
+        firsts = np.pad(kept[starts_tile], (0, tiles - starts_tile.sum()), "edge")
+        trial = np.tile(firsts, (math.ceil(width / rows) * rows, 1))
+        trial.flat[place] = kept
+        slot = np.empty(len(order), int)
         slot[order] = place[np.cumsum(fresh) - 1]
         return cls(trial, np.bincount(slot, minlength=trial.size).reshape(trial.shape), slot, rows)
 
@@ -234,7 +269,7 @@ class Tiles:
         return self.count > 0
 
     def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
-        """Back in the order of the rows."""
+        """Return values that lie in tiles in the order of the table's rows."""
         return np.broadcast_to(values, self.trial.shape).ravel()[self.slot]
 
     def pack(self, slots: list[Slot], basis: sparse.csr_array, dtype: type) -> PackedDesign:

@@ -90,7 +90,7 @@ def stack_raters(table: Table, options: Data) -> None:
 
 
 def add_key(table: Table, options: Data) -> None:
-    """`data.key` as the column of correct options."""
+    """Add `data.key` to the table, as the column of correct options."""
     item, name = options.item or "item", options.stimulus or "stimulus"
     with blame("data", "key"):
         if table.find(name):

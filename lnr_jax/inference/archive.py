@@ -11,7 +11,7 @@ import xarray as xr
 
 
 def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
-    """As JSON, with its arrays moved to `arrays`."""
+    """Return a value as JSON, with its arrays moved to `arrays`."""
     if isinstance(value, xr.Dataset):
         return {"dataset": _outline(value.to_dict(data="array"), arrays)}
     if isinstance(value, dict):

@@ -51,7 +51,7 @@ class Marginal:
     """If `counts` are sums of sampling weights with a mean of 1: the sums of their squares."""
 
     def form(self) -> Hashable:
-        """Equal for data sets that can climb as one batch."""
+        """Return what is equal for data sets that can climb as one batch."""
         shapes = (x.shape[:-1] for x in jax.tree.leaves(self.people))
         return self.conditional, self.groups.tobytes(), self.squares is None, *shapes
 
@@ -73,7 +73,7 @@ def times(matrices: Matrices, vectors: Positions) -> Positions:
 
 
 def largest_shift(root: Matrices, gradient: Positions) -> Float[np.ndarray, " sets"]:
-    """Of any coordinate under a Newton step, in standard errors, where the covariance is root' root."""
+    """Return how far a Newton step moves any coordinate, in standard errors. The covariance is root' root."""
     return (np.abs(times(root.mT, times(root, gradient))) / (np.linalg.norm(root, axis=1) + 1e-300)).max(1)
 
 

@@ -94,7 +94,7 @@ class Checkpoints:
         self._unsaved, self._saved_at = None, time.monotonic()
 
     def begin_steps(self) -> None:
-        """As `begin`, for a run that goes by `step`."""
+        """Start the next run of an engine that goes by `step`."""
         self._steps, self._steps_taken = self.begin() or [], 0
 
     def step(self, compute: Callable[[], Any]) -> Any:
@@ -109,7 +109,7 @@ class Checkpoints:
         return result
 
     def require_space(self, needed: float) -> None:
-        """`needed` is in bytes."""
+        """Refuse to go on if the folder's disk has fewer than `needed` bytes free."""
         if (folder := self._folder) is None:
             return
         if needed > (free := int(self._for_all(lambda: b"%d" % shutil.disk_usage(folder).free))):

@@ -23,7 +23,10 @@ class Cohort:
         self._waiting: list[tuple[Hashable, Callable, Any, Future]] = []
 
     def meet(self, key: Hashable, run_all: Callable[[list[Any]], Sequence[Any]], item: Any) -> Any:
-        """Once every member is waiting, one `run_all` takes the items of all who came with this key."""
+        """Return the result for one item.
+
+        Once every member is waiting, one `run_all` takes the items of all who came with this key.
+        """
         with self._lock:
             if self._stopped:
                 raise KeyboardInterrupt
@@ -72,7 +75,7 @@ def current_cohort() -> Cohort | None:
 
 @contextmanager
 def on_its_own() -> Iterator[None]:
-    """For the rest of a member's work, which the others do not wait for, and which members do in turn."""
+    """Leave the cohort for the rest of a member's work, which members then do in turn."""
     if (cohort := _COHORT.get()) is None:
         yield
         return

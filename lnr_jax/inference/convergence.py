@@ -22,7 +22,10 @@ def per_unit_r_hat(count: int, chains: int) -> float:
 
 
 def judge(summary: pd.DataFrame, posterior: xr.Dataset, divergences: int, iterations: int, min_ess: int) -> Verdict:
-    """`iterations` counts all chains' transitions after warm-up, including any thinned away."""
+    """Return the verdict on convergence.
+
+    `iterations` counts all chains' transitions after warm-up, including any thinned away.
+    """
     chains = posterior.sizes["chain"]
     many = summary.variable.isin(per_unit(posterior))
     limit = per_unit_r_hat(many.sum(), chains)

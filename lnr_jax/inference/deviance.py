@@ -11,7 +11,7 @@ from lnr_jax.inference.target import StandIns, Target
 def criterion(
     target: Target, stand_ins: StandIns, deviance: Float[np.ndarray, "chain draw"], means: dict[str, np.ndarray]
 ) -> dict[str, float]:
-    """From every draw after warm-up, including those that are thinned away, and the sites' means."""
+    """Return DIC and its parts, from the sites' means and the deviance of every draw, thinned away or not."""
     position = locate(target, means, stand_ins)
     log_prior = target.sites(position[None, None], stand_ins)[1].item()
     p_d = deviance.mean() + 2 * (target.probe(position, stand_ins).log_density - log_prior)

@@ -71,7 +71,7 @@ def quantile(ordered: Float[np.ndarray, "parameters draws"], share: float) -> Pe
 
 
 def diagnose(draws: Draws) -> dict[str, PerParameter]:
-    """`ess_bulk`, `ess_tail` and `r_hat`; NaN for a parameter that never moves."""
+    """Return `ess_bulk`, `ess_tail` and `r_hat`, which are NaN for a parameter that never moves."""
     with np.errstate(divide="ignore", invalid="ignore"):
         ordered = np.sort(draws.reshape(len(draws), -1), 1)
         halves = _split(draws)

@@ -54,7 +54,7 @@ def skew(step: Array) -> tuple[Array, Array]:
 
 
 def unskew(changes: Float[np.ndarray, "levels columns"]) -> Float[np.ndarray, "levels columns"]:
-    """With the first column as it was before `skew`."""
+    """Return the changes with their first column as it was before `skew`."""
     moved, flatness = changes[:, :1] - _SKEW * _SKEW_WIDTH, 1 - _SKEW**2
     step = (moved + _SKEW * np.sqrt(moved**2 + flatness * _SKEW_WIDTH**2)) / flatness
     return np.concatenate([step, changes[:, 1:]], 1)

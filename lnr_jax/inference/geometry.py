@@ -49,7 +49,10 @@ class Geometry(NamedTuple):
 
 
 def _expand(target: Target, position: Position, stand_ins: StandIns) -> StandIns:
-    """Levels are independent given the rest, so one pair of gradients gives a column for all of them."""
+    """Return the likelihood of each group effect to second order around a position.
+
+    Levels are independent given the rest, so one pair of gradients gives a column for all of them.
+    """
     here, found = target.probe(position, stand_ins), {}
     for name, (value, _, root) in here.conditionals.items():
         steps = 0.5 * np.linalg.norm(root, axis=2) + 1e-12
@@ -95,7 +98,7 @@ def translate(target: Target, position: Position, old: StandIns, new: StandIns) 
 
 
 def _curvature(target: Target, geometry: Geometry, points: list[Position]) -> Arrow:
-    """In whitened coordinates, averaged over the points."""
+    """Return the log-density's curvature in whitened coordinates, averaged over the points."""
     stand_ins, root = geometry
     partition = target.partition
     shared, loose, people, block = partition
@@ -122,7 +125,7 @@ def _curvature(target: Target, geometry: Geometry, points: list[Position]) -> Ar
 
 
 def _offsets(target: Target, geometry: Geometry, position: Position, pairs: int = 1) -> list[Position]:
-    """Where around a position to average the density.
+    """Return the offsets from a position over which to average the density.
 
     Effects with few observations each overfit at their mode, and drag the residual variance far below its posterior.
     Mirrored draws of them keep their uncertainty, as in a variational fit.

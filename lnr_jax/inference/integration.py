@@ -117,7 +117,10 @@ class Integrator:
         return jax.tree.map(lambda x: x[self._calls[i] // self._per_set], parameters), self._people[i], *placement[i]
 
     def _pad_rule(self, points: int, dimensions: int) -> tuple[Rule, np.ndarray]:
-        """And the span of its nodes. The weights are those of a plain integral, without the normal density."""
+        """Return a quadrature rule padded to a fixed length, and the span of its real nodes.
+
+        The weights are those of a plain integral, without the normal density.
+        """
         rule, nodes = make_rule(points, dimensions), np.zeros((MAX_NODES, self.dimensions), self._dtype)
         nodes[: len(rule.nodes), :dimensions] = rule.nodes
         log_weights = np.resize((rule.log_weights + (rule.nodes**2).sum(1) / 2).astype(self._dtype), MAX_NODES)
@@ -134,7 +137,7 @@ class Integrator:
         return self._runtime.map(call, range(len(self._calls)))
 
     def _means(self, parameters: Any, rule: tuple, placement: list) -> Means:
-        """With people on the second axis."""
+        """Return each person's means under a rule, with people on the second axis."""
         calls = zip(*self._map(parameters, placement, lambda _, kernel: kernel(*rule)[0]), strict=True)
         joined = (np.moveaxis(np.concatenate(x, dtype=float)[: self._total], -1, 1) for x in calls)
         return Means(*(x.reshape(*self.counts.shape, *x.shape[2:]) for x in joined))
@@ -173,7 +176,7 @@ class Integrator:
         return here.scores, np.sqrt((score_slopes**2).sum(2))
 
     def _placement(self, dimensions: int) -> tuple[list, Float[np.ndarray, " sets"]]:
-        """For a rule over the first `dimensions`. The likelihood must not depend on the others."""
+        """Return where to place a rule over the first `dimensions`. The likelihood must not depend on the others."""
         if dimensions not in self._placed:
             centre, root = self.centre.copy(), self.root.copy()
             # Triangular, so that the last latent follows the last coordinate of the nodes alone.
@@ -189,7 +192,7 @@ class Integrator:
         return self._placed[dimensions]
 
     def _sums(self, i: int, gradient: Any, weights: Float[np.ndarray, "chunks width"], outer: bool) -> list[tuple]:
-        """For each data set in a call, the weighted sums of the people's gradients and of their outer products."""
+        """Return each data set's weighted sums of the people's gradients and of their outer products."""
         sets = self._calls[i][: self._total - self._calls[i][0]] // self._per_set
         leaves = [x.reshape(len(x), -1, self._width).swapaxes(0, 1) for x in jax.tree.leaves(gradient)]
         each, sums = np.concatenate(leaves), []
@@ -239,7 +242,7 @@ class Integrator:
         return totals
 
     def scores(self, parameters: Any) -> list[Scores]:
-        """With as many points as it takes for every person's means to settle."""
+        """Return the people's scores, with as many points as it takes for every person's means to settle."""
         mode, mode_se = self.adapt(parameters, exact=True)
         placement, mean = self._placement(self.dimensions)[0], np.full(mode.shape, np.inf)
         for points in finer_points(5, self.dimensions):
@@ -252,7 +255,7 @@ class Integrator:
 
 
 def score_people(conditional: Conditional, people: Any, parameters: Any, options: Inference) -> Scores:
-    """For one data set, at given parameters."""
+    """Return the scores of one data set's people, at given parameters."""
     parameters, counts = jax.tree.map(lambda x: x[None], parameters), np.ones(jax.tree.leaves(people)[0].shape[-1])
     with start_runtime() as runtime:
         return Integrator(conditional, [people], [counts], parameters, runtime, options).scores(parameters)[0]

@@ -41,7 +41,7 @@ def shift_limits(setting: Setting) -> tuple[float, float]:
 
 
 def _maximise(ascent: Ascent, positions: Positions, setting: Setting, *, refine: bool) -> Maximum:
-    """With `refine`, the rule grows until a finer one leaves the estimates alone."""
+    """Climb to the maximum. With `refine`, the rule grows until a finer one leaves the estimates alone."""
     ladder = list(finer_points(setting.points, setting.dimensions))
     if not ladder:
         raise InputError(f"that is too many for {setting.dimensions} dimensions.", ("inference", "points"))
@@ -117,7 +117,7 @@ def design_effect(ascent: Ascent, best: Maximum) -> Float[np.ndarray, " sets"]:
 def profile_interval(
     ascent: Ascent, best: Maximum, null: Maximum, se: np.ndarray, inflation: np.ndarray
 ) -> Float[np.ndarray, "2 sets"]:
-    """Where the variance's profile log-likelihood has fallen by half the chi-square quantile, or NaN if not found."""
+    """Return where the variance's profile log-likelihood has fallen by half the chi-square quantile, or NaN."""
     setting = best.setting._replace(dimensions=ascent.integrator.dimensions, free=null.setting.free)
     setting = setting._replace(points=min(setting.points, max(finer_points(0, setting.dimensions))))
     peak, variance = ascent.survey(best.positions, setting)[0].log_likelihood, best.positions[:, -1]
@@ -138,7 +138,7 @@ def profile_interval(
 
 
 def covariance_root(ascent: Ascent, best: Maximum) -> tuple[Matrices, np.ndarray]:
-    """Its rows, the longest first, and whether the information is positive definite."""
+    """Return a root of the covariance, its longest rows first, and whether the information is positive definite."""
     # In a small sample, a rule that suffices for the estimates can leave their standard errors 5% off.
     setting = best.setting._replace(points=max(best.setting.points, 9 if is_product(best.setting.dimensions) else 7))
     scales = np.linalg.norm(best.root, axis=1)

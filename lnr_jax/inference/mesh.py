@@ -30,7 +30,7 @@ def from_first_process(read: Callable[[], bytes]) -> bytes:
 
 
 def same_in_all_processes(text: bytes) -> bool:
-    """For texts of one length."""
+    """Return whether all processes have the same text. Theirs must be of one length."""
     from jax.experimental.multihost_utils import process_allgather
 
     return bool((process_allgather(own := np.frombuffer(text, np.uint8)) == own).all())
@@ -74,7 +74,10 @@ class Mesh:
         return _Split(spread, axis, length)
 
     def split_data(self, data: Any) -> Any:
-        """People, or their tiles, lie on the last axis of the largest array. Any other guess would only cost speed."""
+        """Split the data along the last axis of the largest array, where people or their tiles lie.
+
+        If that guess is wrong, it only costs speed.
+        """
         data = jax.tree.map(np.asarray, data)
         rows = max(jax.tree.leaves(data), key=np.size, default=np.zeros(())).shape[-1:]
         return jax.tree.map(lambda x: self.split(x, -1) if rows and x.shape[-1:] == rows else x, data)

@@ -81,7 +81,7 @@ def _table(
 def _outcome(
     model: Marginal, best: Maximum, root: np.ndarray, distance: float, definite: bool, options: Inference
 ) -> Outcome:
-    """For one data set. The rows of `root` give its covariance, the least determined first."""
+    """Return one data set's outcome. The rows of `root` give its covariance, the least determined first."""
     table, slopes = _table(model, best.positions, root)
     problems = []
     if not (definite and np.linalg.norm(root, axis=0).max() < _UNKNOWN):
@@ -169,7 +169,7 @@ def estimate(
 
 
 def estimate_one(model: Marginal, options: Inference, progress: Progress, checkpoints: Checkpoints) -> Estimate:
-    """In a cohort, it climbs in one batch with the others of its form."""
+    """Fit one data set. In a cohort, it climbs in one batch with the others of its form."""
     if (cohort := current_cohort()) is None:
         return estimate([model], options, progress, checkpoints)[0]
     with progress.phase("optimising"):
@@ -178,7 +178,10 @@ def estimate_one(model: Marginal, options: Inference, progress: Progress, checkp
 
 
 def _boundary_test(model: Marginal, gain: float, null: float, profiled: bool) -> dict[str, Any]:
-    """At a variance of zero, the statistic is 0 half the time, and otherwise chi-square with one degree of freedom."""
+    """Return the likelihood-ratio test of a variance against zero.
+
+    At zero, the statistic is 0 half the time, and otherwise chi-square with one degree of freedom.
+    """
     statistic = max(2 * float(gain), 0.0)
     return {
         "parameter": model.variance,

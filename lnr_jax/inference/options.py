@@ -46,7 +46,7 @@ class Inference(Options):
 
     @property
     def dtype(self) -> str:
-        """Of each observation's term."""
+        """The precision of each observation's term."""
         return "float32" if self.precision == "mixed" else "float64"
 
     @model_validator(mode="after")

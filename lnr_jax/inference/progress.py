@@ -42,16 +42,16 @@ class Progress:
         self._console.print(text)
 
     def announce(self, text: str) -> None:
-        """Said even when all else is quiet."""
+        """Say a line even when all else is quiet."""
         (Console(stderr=True, markup=False, soft_wrap=True) if self._console.quiet else self._console).print(text)
 
     def so_far(self) -> dict[str, float]:
-        """`seconds`, with the phase in hand."""
+        """Return the seconds by phase, with the phase in hand counted up to now."""
         now = time.perf_counter()
         return self.seconds | {name: self.seconds.get(name, 0) + now - began for name, began in self._open.items()}
 
     def warn(self, text: str) -> None:
-        """For what must be seen even when all else is quiet."""
+        """Say a line, or raise it as a warning if all else is quiet."""
         if self._console.quiet:
             warnings.warn(text, stacklevel=2)
         self.say(text)

@@ -36,8 +36,9 @@ def vectorised(options: Inference) -> bool:
 def compiler_options(chains: int) -> dict[str, Any]:
     if not on_cpu():
         return {}
-    # The first doubles the kernels of every short sum. With every core busy, the second only adds hand-overs.
-    skipped = ["tree_reduction_rewriter", *["cpu-parallel-task-assigner"] * (chains >= cores())]
+    skipped = ["tree_reduction_rewriter"]  # it doubles the kernels of every short sum
+    if chains >= cores():
+        skipped.append("cpu-parallel-task-assigner")  # with every core busy, it only adds hand-overs
     return {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": ",".join(skipped)}
 
 
@@ -51,7 +52,7 @@ class Runtime:
         self.options = compiler_options(chains)
 
     def _as_here(self, function: Callable, argument: Any) -> Any:
-        """In another thread, with the settings of the fit's own."""
+        """Call a function in another thread, with the settings of the fit's own."""
         with full_precision(), jax.default_device(self._device):
             return function(argument)
 
@@ -66,7 +67,7 @@ class Runtime:
         return lambda *arguments: mesh.call(future.result(), *arguments) if mesh else future.result()(*arguments)
 
     def compile_once(self, function: Callable, static: Hashable, *example: Any) -> Callable:
-        """As `compile`, for `function(static, ...)`, but a later fit with the same shapes reuses the result."""
+        """Compile `function(static, ...)`, unless an earlier fit did so with the same shapes."""
         leaves, structure = jax.tree.flatten(example)
         key = function, static, self._device, self.mesh, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
         if (compiled := _COMPILED.get(key)) is None:
@@ -83,7 +84,7 @@ class Runtime:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
-    """Found once, since the search takes longer than a small fit's diagnostics."""
+    """Return the libraries' thread pools. The search takes longer than a small fit's diagnostics, so it is cached."""
     import_module("scipy.linalg")  # which has a pool of its own
     return ThreadpoolController()
 
@@ -117,7 +118,7 @@ def one_blas_thread() -> AbstractContextManager:
 
 @contextmanager
 def start_runtime(chains: int | None = None, mesh: Mesh | None = None) -> Iterator[Runtime]:
-    """Without `chains`, the work is taken to fill every core."""
+    """Yield the threads and settings for one fit. Without `chains`, the work is taken to fill every core."""
     runtime = Runtime(chains or cores(), mesh)
     try:
         with full_precision(), one_blas_thread():

@@ -40,7 +40,7 @@ class Site:
 
 
 def factor_by_person(name: str, log_terms: Float[Array, " terms"], person: Int[Array, " terms"]) -> None:
-    """`numpyro.factor`, saying which member of the plate each term belongs to."""
+    """Add terms to the log-density as `numpyro.factor` does, and say which person each belongs to."""
     unit = Unit(log_terms, validate_args=False)
     numpyro.sample(name, unit, obs=np.empty(unit.shape()), infer={"is_auxiliary": True, "person": person})
 

@@ -143,7 +143,7 @@ class Target:
 
     @classmethod
     def of(cls, model: Model, runtime: Runtime) -> "Target":
-        """With the compiled code of an earlier model of the same form, if there was one."""
+        """Return a model's target, with the compiled code of any earlier model of the same form."""
         if (form := model.form()) is None or runtime.mesh:
             return cls(model, runtime)
         key = form, current_device(), *runtime.options.items()
@@ -203,22 +203,25 @@ class Target:
         return {name: jnp.zeros(zeros.shape) for name, zeros in self.no_nudges.items()}
 
     def evaluate(self, position: Float[Array, " size"], stand_ins: StandIns, data: Inputs) -> Evaluation:
-        """For use inside compiled kernels."""
+        """Return the sites' values and each person's log-density, inside a compiled kernel."""
         return self._evaluate(position, self._zeros(), stand_ins, data)[1]
 
     def value_and_gradient(
         self, position: Float[Array, " size"], stand_ins: StandIns, data: Inputs
     ) -> tuple[Array, Array]:
-        """For use inside compiled kernels."""
+        """Return the log-density and its gradient, inside a compiled kernel."""
         return self._probe(position, self._zeros(), stand_ins, data)[:2]
 
     def probe(self, position: Float[np.ndarray, " size"], stand_ins: StandIns, nudges: Nudges | None = None) -> Probe:
-        """For use on the host. `nudges` are added to the effects after their prior has been counted."""
+        """Return the log-density, its gradient and the effects' slopes, on the host.
+
+        `nudges` are added to the effects after their prior has been counted.
+        """
         found = self._compiled_probe(position, self.no_nudges | (nudges or {}), stand_ins, self.data)
         return jax.tree.map(np.asarray, found)
 
     def gradient(self, position: Float[np.ndarray, " size"], stand_ins: StandIns) -> Float[np.ndarray, " size"]:
-        """For use on the host, where fetching the rest of a probe would cost as much again."""
+        """Return only the gradient on the host, where fetching the rest of a probe would cost as much again."""
         return np.asarray(self._compiled_probe(position, self.no_nudges, stand_ins, self.data).gradient)
 
     def sites(

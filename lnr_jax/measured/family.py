@@ -40,7 +40,8 @@ class Study:
         responses = self._model.responses.values
         typical = {x.name: np.full(len(responses), np.median(x.guess)) for x in measurement.parameters}
         with full_precision():
-            impossible = ~np.isfinite(measurement.log_prob(jax.device_put(typical), jax.device_put(responses)))
+            log_probs = np.asarray(measurement.log_prob(jax.device_put(typical), jax.device_put(responses)))
+        impossible = ~np.isfinite(log_probs)
         table.refuse(data.response, impossible, "is not a possible response", "Correct it, or exclude such rows.")
 
     def audit(self) -> list[str]:

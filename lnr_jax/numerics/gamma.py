@@ -27,7 +27,7 @@ def _parts(x: Array) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def log_gamma(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """For x above 0."""
+    """Return the log of the gamma function, for x above 0."""
     return _parts(x)[0]
 
 

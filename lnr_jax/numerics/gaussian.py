@@ -9,7 +9,7 @@ from lnr_jax.numerics.small import covariance_root, times
 
 
 def draw_arrow(precision: Arrow, slope: Float[Array, " size"], noise: Float[Array, " size"]) -> Float[Array, " size"]:
-    """From standard normal `noise`, a draw whose log-density is slope @ x - x @ precision @ x / 2."""
+    """Turn standard normal `noise` into a draw whose log-density is slope @ x - x @ precision @ x / 2."""
     (shared_slope, loose_slope, block_slope), (shared_noise, loose_noise, block_noise) = (
         precision.partition.split(x) for x in (slope, noise)
     )

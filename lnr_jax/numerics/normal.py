@@ -54,7 +54,7 @@ def _bits(x: Array) -> int:
 
 
 def _capped(x: Array) -> Array:
-    """So that the product of two cannot overflow."""
+    """Return x within bounds at which the product of two such numbers cannot overflow."""
     return jnp.minimum(x, jnp.finfo(x.dtype).max ** 0.5 / 2)
 
 
@@ -112,7 +112,7 @@ def _log_survival_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
 
 @jax.custom_jvp
 def _upper_hazard(x: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """For x of 0 or more."""
+    """Return the normal density over the survival function, for x of 0 or more."""
     return x + _excess(x)
 
 

@@ -54,5 +54,5 @@ def is_product(dimensions: int) -> bool:
 
 @cache
 def make_rule(points: int, dimensions: int) -> Rule:
-    """With about `points` nodes along any line through the origin."""
+    """Return a rule with about `points` nodes along any line through the origin."""
     return (_gauss_hermite if is_product(dimensions) else _spherical_radial)(points, dimensions)

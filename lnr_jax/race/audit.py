@@ -161,7 +161,8 @@ def audit_trials(table: Table, options: Data, trials: Trials) -> tuple[list[str]
     if correct is not None:
         flawless = np.bincount(trials.person.codes, (trials.choice >= 0) & ~correct) == 0
         facts.append(f"Correct: {correct[trials.choice >= 0].mean():.1%} of the responses")
-        facts += [f"People with no errors: {listing(np.array(trials.person.levels)[flawless])}"] * bool(flawless.any())
+        if flawless.any():
+            facts.append(f"People with no errors: {listing(np.array(trials.person.levels)[flawless])}")
     doubts = _lost_time_outs(table, options, trials) | _censoring(table, options, trials) | _odd_people(trials, correct)
     doubts[
         f"Every response is {trials.accumulators[0]!r}, so this is a race of one accumulator. If there were other "

@@ -40,7 +40,7 @@ class _Autocorrelation:
 
 
 def _typical_log_time(parameters: TrialParameters) -> Float[Array, "#width #tiles"]:
-    """Near the mean, by a soft minimum of the accumulators."""
+    """Return roughly each trial's mean log time, by a soft minimum of the accumulators."""
     mu, sigma, shift = parameters.stacked()
     softness = _SOFTNESS * sigma.mean(-1)
     return jnp.log(shift + jnp.exp(-softness * jax.nn.logsumexp(-mu / softness[..., None], -1)))

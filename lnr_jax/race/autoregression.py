@@ -35,7 +35,7 @@ class Between(NamedTuple):
 
 
 def steps(half: Half, sigma: ByOption, rho: Array) -> list[Step]:
-    """For each accumulator. The trials of a gap are integrated out."""
+    """Return each accumulator's step from the trial before. The trials of a gap are integrated out."""
     power, spread = rho, jnp.ones_like(rho)
     if half.step_bits:
         power, square = spread, rho

@@ -30,7 +30,7 @@ class Averages(NamedTuple):
 
 
 def _fractions(outcomes: Outcomes, key: np.ndarray | None, trials: Trials) -> dict[str, Any]:
-    """Each measure is the sum over trials of a numerator, over the sum of a denominator."""
+    """Return each measure's numerator and denominator by trial. The measure is the ratio of their sums."""
     chance, timed, seconds, late = outcomes
     chosen, found = chance.sum(0), {}
     responses: dict[str, Any] = {"mean_rt_ms": True}
@@ -44,7 +44,7 @@ def _fractions(outcomes: Outcomes, key: np.ndarray | None, trials: Trials) -> di
 
 
 def _add_by_unit(sums: Float[np.ndarray, "2 units measures draws"], terms: np.ndarray, unit: np.ndarray) -> None:
-    """`terms` have the axes (measures, 2, rows, draws), and `unit` ascends."""
+    """Add terms with the axes (measures, 2, rows, draws) to their units' sums. `unit` must ascend."""
     units, starts = np.unique(unit, return_index=True)
     for own, start, stop in zip(units, starts, [*starts[1:], len(unit)], strict=False):
         sums[:, own] += terms[:, :, start:stop].sum(2).swapaxes(0, 1)

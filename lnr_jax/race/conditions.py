@@ -83,7 +83,7 @@ def _contrasts(columns: list[str], found: Found) -> pd.DataFrame:
 
 
 def predict(fitted: FittedRace, conditions: Conditions, seed: int, *, race_only: bool, contrast: bool) -> pd.DataFrame:
-    """`attrs["note"]` says what the table's means are taken over."""
+    """Return predictions or contrasts. The table's `attrs["note"]` says what its means are taken over."""
     race_only = race_only or not fitted.deadlines[1]
     found = _measure_all(fitted, plan_conditions(fitted, conditions, contrast), seed, race_only, DRAWS)
     table = _contrasts(*found) if contrast else _predictions(*found)

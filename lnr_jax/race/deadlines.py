@@ -52,7 +52,10 @@ def unanswered(table: Table, options: Data) -> Bool[np.ndarray, " trials"]:
 
 
 def read_deadlines(table: Table, options: Data, late: Bool[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
-    """In seconds. An answered trial's may be NaN for unknown, and a time-out's cannot be inf."""
+    """Return each trial's deadline in seconds.
+
+    An answered trial's may be NaN for unknown, and a time-out's cannot be inf.
+    """
     if options.deadline is None:
         return np.full(len(table), np.inf)
     with blame(*_KEY):

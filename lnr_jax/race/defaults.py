@@ -44,7 +44,7 @@ def _default_mu(trials: Trials) -> str:
 
 
 def anticipators(trials: Trials) -> list[str]:
-    """People who often answer before they can have seen the stimulus.
+    """Return the people who often answer before they can have seen the stimulus.
 
     With a sigma of their own, the race would chase those times with a huge sigma and a shift just below them.
     """
@@ -80,7 +80,7 @@ def _conditions_in(mu: str, trials: Trials, variables: Variables) -> list[str]:
 
 
 def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, observed: bool) -> str:
-    """Each part is there only if the data can tell it apart.
+    """Return the default formula for sigma, with only the parts that the data can tell apart.
 
     With one sigma for all accumulators, errors are as slow as correct responses, and the contaminants are left to
     explain fast ones. With one for all conditions, the part of an effect that lies in the slow tail is lost.
@@ -102,7 +102,10 @@ def _default_sigma(model: Race, mu: str, trials: Trials, variables: Variables, o
 
 
 def with_default_formulas(model: Race, trials: Trials, variables: Variables, observed: bool) -> Race:
-    """Unless the responses are `observed`, they are placeholders, and only the design counts."""
+    """Return the model with every formula filled in.
+
+    Unless the responses are `observed`, they are placeholders, and only the design counts.
+    """
     mu, pooled = model.mu or _default_mu(trials), "1" + _by_person("1", trials)
     update: dict[str, Any] = {
         "mu": mu,
@@ -135,7 +138,10 @@ def _parameter(name: str, guess: float | np.ndarray, baseline_prior: str, **othe
 
 
 def parameters_of(model: Race, trials: Trials, observed: bool) -> dict[str, tuple[Parameter, str]]:
-    """Each parameter with its formula. Guesses and default priors use quantiles, which stray trials barely move."""
+    """Return each parameter with its formula.
+
+    Guesses and default priors use quantiles, which stray trials barely move.
+    """
     rt, by_person = trials.timed, pd.Series(trials.timed).groupby(trials.person.codes)
     by_share = by_person.quantile([0, 0.1, 0.5, 0.95]).unstack()
     fastest, fast, middle, slow = by_share.fillna(by_share.median()).to_numpy().T[:, trials.person.codes]

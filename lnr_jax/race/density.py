@@ -44,7 +44,7 @@ def standardise(
 
 
 def winners(values: Sequence[Array], response: Array) -> Array:
-    """Of one array an accumulator, each trial's winner's value. A time-out gets the first."""
+    """Return the winner's value on each trial, given an array for each accumulator. A time-out gets the first."""
     chosen = values[0]
     for i, value in enumerate(values[1:], 1):
         chosen = jnp.where(response == i, value, chosen)
@@ -95,7 +95,7 @@ def log_survival(
 
 
 def _log_sum(first: Array, second: Array) -> Array:
-    """`logaddexp` in one exp and one log, its gradient included."""
+    """Return `logaddexp` in one exp and one log, its gradient included."""
     larger = first > second
     high, low = jnp.where(larger, first, second), jnp.where(larger, second, first)
     return high + jnp.log(1 + jnp.exp(low - jnp.where(high == -jnp.inf, 0, high)))

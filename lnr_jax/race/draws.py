@@ -45,7 +45,7 @@ class Recorder:
         return rt, response
 
     def __call__(self, values: TrialParameters, rho: float | None, rng: np.random.Generator) -> Drawn:
-        """As `Trials` has them, from values by row. A trial that would be trimmed is drawn again."""
+        """Draw each row's time and response, as `Trials` has them. A trial that would be trimmed is drawn again."""
         trials, deadline = self.trials, self.trials.deadline
         assert deadline is not None
         rt, response = np.empty(len(deadline)), np.empty(len(deadline), int)

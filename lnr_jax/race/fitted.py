@@ -43,7 +43,7 @@ class FittedRace(FittedTrials):
 
     @cached_property
     def deadlines(self) -> tuple[Float[np.ndarray, " trials"], bool]:
-        """Each trial's, and whether they can be trusted where the data give only the time-outs'."""
+        """Each trial's deadline, and whether they can be trusted where the data give only the time-outs'."""
         trials = self.trials
         if trials.deadline is not None:
             return trials.deadline, True
@@ -51,7 +51,7 @@ class FittedRace(FittedTrials):
         return infer_deadlines(trials.rt, trials.response < 0, trials.person.codes, few_valued)
 
     def inherited_variance(self, draws: xr.Dataset) -> Float[np.ndarray, "#options trials draws"]:
-        """Under AR(1), what the trials before each one add to the variance of its log finishing times."""
+        """Return what earlier trials add to the variance of each one's log finishing times, under AR(1)."""
         require_memory(
             12 * self.size * draw_count(draws) * len(self.trials.accumulators), "AR(1) predictions", "Fit fewer people."
         )

@@ -23,7 +23,10 @@ class Half(NamedTuple):
     tile: Int[Values, " pairs"]
 
     def take(self, values: Array) -> Array:
-        """From one value in all, one a tile, or one a slot. No tile is wide enough to slow the gradient's scatter."""
+        """Return this half's values, given one in all, one a tile, or one a slot.
+
+        No tile is wide enough to slow the gradient's scatter.
+        """
         if values.size == 1:
             return values.reshape(())
         index = self.tile if values.ndim == 1 else self.slot
@@ -53,7 +56,7 @@ def pad(series: Series, person: Int[np.ndarray, " trials"]) -> tuple[Series, Boo
 
 
 def split_series(series: Series, person: Int[np.ndarray, " trials"], tiles: Tiles, observed: Observed) -> Halves:
-    """`observed` is in the order of the rows."""
+    """Return the odd and the even trials of a series, given `observed` in the order of the rows."""
     series, filled, run = pad(series, person)
     slot = tiles.slot[series.trial].astype(np.int32)
     bits = range(int(series.steps.max()).bit_length() if series.steps.max() > 1 else 0)

@@ -21,7 +21,7 @@ class Observed(NamedTuple):
 
 
 def stack_options(by_option: list[Values] | None) -> Array | None:
-    """With the options last, as the pure functions take them."""
+    """Return one array with the options last, as the pure functions take them."""
     return None if by_option is None else jnp.stack(jnp.broadcast_arrays(*by_option), -1)
 
 
@@ -37,7 +37,7 @@ class TrialParameters(NamedTuple):
     def of(cls, values: dict[str, Any], accumulators: int) -> Self:
         """Make them from each formula's values, which have an entry for each option or one for all."""
         mu, sigma = ([*values[name]] * (accumulators // len(values[name])) for name in ("mu", "sigma"))
-        shift = values["shift"][0] if "shift" in values else np.float32(0)
+        shift: Any = values["shift"][0] if "shift" in values else np.float32(0)
         rate = values["contaminant_rate"][0] if "contaminant_rate" in values else None
         return cls(mu, sigma, shift, rate)
 
@@ -67,7 +67,7 @@ def log_likelihood(
 
 
 def contaminant_chance(observed: Observed, parameters: TrialParameters) -> Float[Array, "*trials"]:
-    """Given the trial, with its finishing times integrated out."""
+    """Return the chance that each trial is a contaminant, with its finishing times integrated out."""
     assert parameters.rate is not None and observed.log_contaminant is not None
     prior_odds = jnp.log(parameters.rate) - jnp.log1p(-parameters.rate)
     return jax.nn.sigmoid(prior_odds + observed.log_contaminant - _log_race(observed, parameters))

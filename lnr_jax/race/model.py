@@ -107,7 +107,7 @@ class RaceModel:
     def _plan_tiles(self, observed: bool) -> Tiles:
         trials = self.trials
         every_slot = [slot for predictor in self.predictors.values() for slot in predictor.slots]
-        offered = [] if trials.available is None else trials.available
+        offered = [] if trials.available is None else list(trials.available)
         mergeable = trials.response >= 0 if observed else None
         return Tiles.plan(every_slot, trials.person.codes, [*offered, trials.response + 1, trials.rt], mergeable)
 

@@ -78,7 +78,7 @@ class Recording(NamedTuple):
 def _wins(
     values: TrialParameters, offered: Bool[Array, "options rows 1"], after: Array, by: Array, points: int
 ) -> Float[Array, "2 options rows draws"]:
-    """Each accumulator's chance of winning between two times, and that chance times its mean time then."""
+    """Return each accumulator's chance of winning between two times, and that chance times its mean time then."""
     rivals = list(zip(values.mu, values.sigma, offered, strict=True))
 
     def least(each: list[Array]) -> Array:
@@ -115,7 +115,7 @@ def _wins(
 
 @partial(jax.jit, static_argnums=2)
 def expected_outcomes(values: TrialParameters, recording: Recording, nogo: int | None) -> Outcomes:
-    """`values` have the axes (rows, draws)."""
+    """Return each row's expected outcomes, under parameters that have the axes (rows, draws)."""
     offered, earliest, limit, latest, silence, keeps_silence, stray = jax.tree.map(lambda x: x[..., None], recording)
     timed, seconds = _wins(values, offered, earliest, limit, _POINTS)
     found = jnp.stack([timed + _wins(values, offered, limit, latest, _TAIL_POINTS)[0], timed, seconds])

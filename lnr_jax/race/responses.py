@@ -146,7 +146,10 @@ def nogo_position(table: Table, options: Data, accumulators: list[str]) -> int |
 def read_available(
     table: Table, options: Data, accumulators: list[str], nogo: int | None, *, whole: bool = True
 ) -> Bool[np.ndarray, "options trials"] | None:
-    """Unless the table is the `whole` of the data, an option may be absent from it."""
+    """Return which options each trial offered.
+
+    Unless the table is the `whole` of the data, an option may be absent from it.
+    """
     if options.available is None:
         return None
     with blame("data", "available"):

@@ -55,7 +55,10 @@ def _coarse_step(times: Times) -> float:
 
 
 def read_rounding(answers: Times | None, options: Data) -> Rounding | None:
-    """`answers` are the recorded times in seconds, or None if they are about to be simulated."""
+    """Return how the times were rounded, if they were.
+
+    `answers` are the recorded times in seconds, or None if they are about to be simulated.
+    """
     if options.resolution is not None:
         step = options.resolution * SECONDS[options.time_unit]
         if step and answers is not None and (share := _share_on_grid(answers, step)) < _ON_GRID:

@@ -52,7 +52,10 @@ class Series:
     def _accumulate(
         self, terms: Float[np.ndarray, "trials options"], scale: np.ndarray, link: np.ndarray
     ) -> Float[np.ndarray, "trials options"]:
-        """By row, its term times `scale`, plus the result before it times `link`. Those two are in series order."""
+        """Return each row's term times `scale`, plus the result before it times `link`.
+
+        Those two are in series order.
+        """
         bands = np.stack([np.ones(len(link)), -np.roll(link * self.linked, -1)])
         sums = np.empty(terms.shape)
         sums[self.trial] = dtbtrs(bands, terms[self.trial] * scale[:, None], uplo="L", diag="U")[0]

@@ -71,7 +71,7 @@ def count_cells(
 
 
 def cell_quantiles(sets: Sets) -> tuple[Float[np.ndarray, "sets cells"], Float[np.ndarray, "sets cells quantiles"]]:
-    """For each outcome within each condition: its share of the trials, and its times' quantiles."""
+    """Return each outcome's share of each condition's trials, and the quantiles of its times."""
     width, answered = len(sets.outcomes), sets.outcome >= 0
     cells = len(sets.conditions) * width
     cell = np.where(answered, sets.condition * width + sets.outcome, cells)

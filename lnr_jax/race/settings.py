@@ -61,12 +61,12 @@ def inputs_of(fitted: FittedRace) -> set[str]:
 
 
 def _header(fitted: FittedRace, name: str) -> str:
-    """As in formulas, `person` stands for the column of people."""
+    """Return the column that a name stands for. As in formulas, `person` is the column of people."""
     return fitted.trials.person.name if name == "person" else fitted.table.find(name) or name
 
 
 def _every_level(fitted: FittedRace, name: str, reference_first: bool) -> list[str]:
-    """In the order of the data."""
+    """Return a factor's levels in the order of the data, or else with the reference first."""
     if is_covariate(fitted, name):
         raise InputError(f"{name} holds numbers, so give the values to predict for.")
     factor = fitted.table.factor(name)

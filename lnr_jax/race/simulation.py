@@ -73,7 +73,10 @@ class Simulator(DesignSimulator):
         return self._race.report(stack_draws([draw(seed)[0] for seed in seeds]))
 
     def __call__(self, seed: int) -> tuple[Table, xr.Dataset]:
-        """As software would write it. A time-out has a blank response, and its deadline for a time."""
+        """Return the table as software would write it, and the truth.
+
+        A time-out has a blank response, and its deadline for a time.
+        """
         race, data, trials, (sites, (tiled, rho)) = self._race, self._data, self._race.trials, self._draw(seed)
         rt, response = race.recorder(race.by_row(tiled), rho and float(rho), np.random.default_rng(seed))
         table = replace(self._table, frame=self._table.frame.copy(), dropped=dict(self._table.dropped))

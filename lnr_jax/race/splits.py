@@ -44,7 +44,7 @@ def _binned(name: str, values: Float[np.ndarray, " trials"]) -> Split:
 
 
 def _columns(fitted: FittedTrials) -> list[str]:
-    """Those that the formulas name, or that hold a named covariate's value for each option."""
+    """Return the columns that the formulas name, or that hold a named covariate's value for each option."""
     names = {name for text in fitted.run["formulas"].values() for name in columns_of(text)}
     names |= {column for name in names for column in fitted.data.per_option.get(name, {}).values()}
     return sorted(set(filter(None, map(fitted.table.find, names))))
@@ -64,7 +64,7 @@ def covariate_splits(fitted: FittedTrials) -> list[Split]:
 
 
 def formula_splits(fitted: FittedTrials) -> list[Split]:
-    """By the formulas' factors and other columns of labels, unless they have very many levels; and along covariates."""
+    """Return the splits by the formulas' columns of labels, unless they have very many, and along covariates."""
     splits = [_by_level(fitted, factor) for factor in fitted.factors.values() if len(factor.levels) <= _MAX_LEVELS]
     for name in _columns(fitted):  # such as the column in `match(cue)`
         if name not in (*fitted.factors, fitted.trials.person.name, fitted.trials.stimulus) and not is_covariate(
@@ -76,7 +76,7 @@ def formula_splits(fitted: FittedTrials) -> list[Split]:
 
 
 def stimulus_splits(fitted: FittedTrials) -> list[Split]:
-    """By the correct option, unless a formula has it as a factor."""
+    """Return the split by the correct option, unless a formula has it as a factor."""
     trials = fitted.trials
     if trials.key is None or not trials.stimulus or trials.stimulus in fitted.factors:
         return []

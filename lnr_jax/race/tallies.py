@@ -87,7 +87,7 @@ class Answer(NamedTuple):
 
 
 def window_ends(trials: Trials) -> Ends:
-    """Of the event that a trial is kept."""
+    """Return the times that make up the `Event` that a trial is kept."""
     assert (window := trials.window) is not None and (deadline := trials.deadline) is not None
     if trials.nogo is None:  # time-outs inside the window stay, so that it is open above
         return [np.minimum(window.low, deadline), np.where(window.high < deadline, window.high, np.inf)]

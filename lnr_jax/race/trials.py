@@ -80,7 +80,7 @@ class Trials:
         return earliest, latest
 
     def observed(self, contaminant: ContaminantTimes | None, dtype: type) -> Observed:
-        """For the density of the answered trials."""
+        """Return the arrays that the density of the answered trials takes."""
         rt, available = np.where(self.rt < np.inf, self.rt, 1), None if self.available is None else list(self.available)
         other = None if contaminant is None else (contaminant.log_prob(rt) - np.log(self.offered)).astype(dtype)
         return Observed(rt.astype(dtype), self.response.astype(np.int8), None, other, available)
@@ -186,7 +186,7 @@ def _refuse_implausible_unit(table: Table, options: Data, median: float) -> None
 
 
 def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " trials"], person: Factor) -> None:
-    """`rt` is NaN where there was no response."""
+    """Refuse a person whose times seem to be in another unit. `rt` is NaN where there was no response."""
     by_person = pd.Series(rt).groupby(person.codes)
     ratio = (by_person.median() / np.nanmedian(rt)).where(by_person.count() >= _MIN_TRIALS).to_numpy()
     odd = (ratio > _MAX_RATIO) | (ratio < 1 / _MAX_RATIO)
@@ -195,7 +195,10 @@ def _refuse_mixed_units(table: Table, options: Data, rt: Float[np.ndarray, " tri
 
 
 def read_trials(table: Table, options: Data, model: Race, *, observed: bool = True) -> Trials:
-    """Rows outside the window leave the table. Unless the times are `observed`, they are placeholders."""
+    """Return a table's checked trials, and take those outside the window out of it.
+
+    Unless the times are `observed`, they are placeholders.
+    """
     for name in ("mu", "sigma", "shift"):
         with blame("model", name):
             table.respell(

@@ -23,7 +23,7 @@ def _log_integrand(z: Array, rivals: Rivals) -> Array:
 
 
 def _bulk(start: Array, end: Array, rivals: Rivals) -> tuple[Array, Array]:
-    """Between the ends: the integrand's peak, and the points on either side at which it has become negligible."""
+    """Return the integrand's peak between the ends, and the points on either side at which it is negligible."""
 
     def with_slope(z: Array) -> tuple[Array, Array]:
         return jax.jvp(lambda z: _log_integrand(z, rivals), (z,), (jnp.ones_like(z),))
@@ -44,7 +44,10 @@ def _bulk(start: Array, end: Array, rivals: Rivals) -> tuple[Array, Array]:
 
 @jax.jit
 def _log_wins(start: Array, end: Array, rivals: Rivals) -> Array:
-    """By Gauss-Legendre rules. The integral does not depend on where they meet, so that needs no gradient."""
+    """Return the log-probability of winning between two z-scores, by a Gauss-Legendre rule on each side of the peak.
+
+    The integral does not depend on where they meet, so that needs no gradient.
+    """
     peak, (left, right) = _bulk(*jax.lax.stop_gradient((start, end, rivals)))
     nodes, weights = (
         x.astype(end.dtype).reshape(-1, 1, *[1] * end.ndim) for x in np.polynomial.legendre.leggauss(_NODES)

@@ -25,7 +25,7 @@ def is_inverse_gamma(prior: Prior) -> bool:
 
 
 def draw_sds(key: Array, priors: dict[str, Prior], evidence: dict[str, tuple[Array, Array]]) -> Sites:
-    """`evidence` holds, for each sd, how many deviations it governs and their sum of squares."""
+    """Draw sds from their full conditionals, given how many deviations each governs and their sum of squares."""
     if not evidence:
         return {}
     shapes = [jnp.ravel(priors[name].arguments[0] + count / 2) for name, (count, _) in evidence.items()]
@@ -35,7 +35,7 @@ def draw_sds(key: Array, priors: dict[str, Prior], evidence: dict[str, tuple[Arr
 
 
 def group_evidence(linear: Linear, coefficients: Float[Values, " columns"]) -> dict[str, tuple[Values, Values]]:
-    """For `draw_sds`: the sds of uncorrelated group effects whose variances are inverse gamma."""
+    """Return what `draw_sds` needs for the uncorrelated group effects whose variances are inverse gamma."""
     pieces, evidence = linear.split(coefficients), {}
     for group in (group for group in linear.groups if not group.correlation):
         deviations = pieces[group.site].reshape(-1, group.columns)
@@ -93,7 +93,7 @@ class Effects:
         return np.where(row < shared, in_border, np.where(within < 0, -1, in_block))
 
     def _priors(self, sites: Sites, constants: dict) -> list[tuple[str, Array, Float[Array, "#levels width width"]]]:
-        """For each site, its coefficients' prior mean and each level's prior precision."""
+        """Return each site's name, its coefficients' prior mean, and each level's prior precision."""
         priors = [(g.site, jnp.zeros(()), g.precision(sites)[None]) for g in self._linear.sites.groups]
         for name in self._linear.fixed.keys() & self.sites:
             mean, sd = constants[name].arguments if constants[name].family == "normal" else (0.0, jnp.inf)

@@ -37,7 +37,7 @@ class FittedFormula:
 
     @property
     def factors(self) -> dict[str, Factor]:
-        """Those that vary by trial."""
+        """The formula's factors that vary by trial."""
         return {x.name: x for x in self.variables if isinstance(x, Factor) and x.codes.ndim == 1}
 
     def linear(self, trials: Int[np.ndarray, " trials"]) -> Float[np.ndarray, "#options trials draws"]:
@@ -47,7 +47,7 @@ class FittedFormula:
         return (design @ self._coefficients).reshape(*shape, -1)
 
     def mean(self, cell: Int[np.ndarray, "*options trials"], cells: int = 0) -> Float[np.ndarray, "cells draws"]:
-        """Of `linear` over each cell's rows, NaN if it has none. Rows marked -1 are in no cell."""
+        """Return the mean of `linear` over each cell's rows, or NaN if it has none. Rows marked -1 are in no cell."""
         shape = np.broadcast_shapes(row_shape(self._slots), cell.shape)
         members = as_matrix([Slot(cell.clip(0), 1.0 * (cell >= 0))], shape, cells or cell.max() + 1).T
         counts = np.where((counts := members.sum(1)) > 0, counts, np.nan)[:, None]

@@ -200,7 +200,7 @@ class Linear:
 
     @cached_property
     def _cell_designs(self) -> dict[str, tuple[list[Axis], sparse.csr_array, np.ndarray]]:
-        """By the suffix of the reported name: the cells' axes, their mean design rows, and which have no trials."""
+        """The cells' axes, their mean design rows, and which have no trials, by the suffix of the reported name."""
         fixed = list(self.fixed.values())
         everything = [f for g in self.groups for f in g.factors] + [
             v for term in [*fixed, *(t for g in self.groups for t in g.terms)] for v in term.variables

@@ -281,7 +281,10 @@ class PriorBook:
             return _read(self.resolved[name], {default.partition("(")[0]: ("concentration",)})[1][0]
 
     def refuse_unused(self, unless: list[str]) -> None:
-        """`unless` names parameters that were switched off, so that one config serves both sides of a comparison."""
+        """Refuse a prior that no parameter took.
+
+        `unless` names parameters that were switched off, so that one config serves both sides of a comparison.
+        """
         for key in self._given:
             if key not in self._used and key not in unless:
                 advice = f"{nearest(key, self._asked)} Priors can be set for: {listing(self.resolved, 40)}."

@@ -57,7 +57,10 @@ def site_sampler(
     given: dict[str, float | list[float] | str],
     ranges: dict[str, tuple[float, float]],
 ) -> Callable[[int], tuple[dict[str, np.ndarray], Any]]:
-    """From a seed to every site's value, given or else drawn from its prior, and what the program returns for them."""
+    """Return a function from a seed to every site's value, and to what the program returns for them.
+
+    A value that is not given is drawn from its prior.
+    """
     settable: list[str] = []
 
     def true_value(key: Array, site: Message) -> Any:
@@ -111,12 +114,12 @@ def site_sampler(
 
 
 def stack_draws(draws: list[dict[str, np.ndarray]]) -> SiteDraws:
-    """As one chain."""
+    """Return the draws as one chain."""
     return {name: np.stack([draw[name] for draw in draws])[None] for name in draws[0]}
 
 
 def true_values(truth: xr.Dataset) -> pd.Series:
-    """Under the names that a fit's summary has."""
+    """Return the truth under the names that a fit's summary has."""
     values = {name: value for x in truth.values() for name, value in zip(row_names(x), x.values.ravel(), strict=True)}
     return pd.Series(values, name="value").rename_axis("parameter").dropna()
 

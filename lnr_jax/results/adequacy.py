@@ -52,19 +52,19 @@ class Adequacy(NamedTuple):
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, least: int = 1) -> np.ndarray:
-    """NaN where `bottom` is below `least`."""
+    """Return `top` over `bottom`, or NaN where `bottom` is below `least`."""
     return np.where(bottom >= least, top, np.nan) / np.maximum(bottom, 1)
 
 
 def share_scores(shares: BySet, totals: Float[np.ndarray, " #statistics"]) -> tuple[BySet, np.ndarray]:
-    """`Check.scores` and `Check.least_sd` for shares of so many observations, by the arcsine transform."""
+    """Return `Check.scores` and `Check.least_sd` for shares of so many observations, by the arcsine transform."""
     return np.arcsin(np.sqrt(shares)), 0.5 / np.sqrt(np.maximum(totals, 1))
 
 
 def share_check(
     kind: Kind, names: list[str], hits: BySet, totals: BySet, tolerance: float, advice: str, influence: Influence | None
 ) -> Check:
-    """For percentages. `tolerance` is in points."""
+    """Return a check of percentages, whose `tolerance` is in points."""
     shares = ratio(hits, totals)
     return Check(kind, names, 100 * shares, tolerance, advice, *share_scores(shares, totals[0]), influence)
 
@@ -114,7 +114,10 @@ def _causes(parts: Float[np.ndarray, "sets people"]) -> list[int]:
 
 
 def _sentence(gaps: pd.DataFrame, checks: Sequence[Check], people: Sequence[str]) -> str:
-    """For one kind's gaps, the broadest and then the clearest first. Advice is for the first in a condition."""
+    """Describe one kind's gaps, the broadest and then the clearest first.
+
+    The advice is for the first gap in a condition.
+    """
     gaps = gaps.assign(unclear=-gaps.z.abs()).sort_values(["depth", "unclear"], kind="stable")
     advice = checks[gaps.check.iloc[(gaps.depth > 0).argmax()]].advice
     first = gaps.iloc[0]

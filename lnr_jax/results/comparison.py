@@ -43,7 +43,7 @@ def _where_they_differ(first: pd.DataFrame, second: pd.DataFrame) -> str:
 
 
 def _alignments(fits: dict[str, Fitted]) -> dict[str, Int[np.ndarray, " observations"]]:
-    """For each fit, its own place of each of the first fit's observations."""
+    """Return each fit's own place for each of the first fit's observations."""
     (first, reference), hashes = next(iter(fits.items())), {}
     for name, fitted in fits.items():
         hashes[name] = pd.util.hash_pandas_object(fitted.identity(), index=False).to_numpy()

@@ -33,7 +33,7 @@ def plain(text: object, most: int = 32) -> str:
 
 
 def panels(count: int, columns: int, height: float, **shared: bool | str) -> tuple[Figure, list[Axes]]:
-    """`height` is that of one row."""
+    """Return a figure and its panels, in rows of this `height`."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure = Figure((WIDTH, rows * height + 0.6), layout="constrained")
@@ -76,7 +76,7 @@ def name_ticks(ax: Axes, labels: Iterable[object], what: str) -> None:
 
 
 def caterpillar(ax: Axes, draws: Float[np.ndarray, "draws units"], labels: np.ndarray, what: str) -> None:
-    """Each unit's median, interquartile range and 95% interval, in order."""
+    """Draw each unit's median, interquartile range and 95% interval, in order."""
     shown = np.unique(np.linspace(0, draws.shape[1] - 1, _MAX_POINTS).astype(int))
     ends = np.quantile(draws[:: max(1, len(draws) // 1000), shown], [INTERVAL[0], 0.25, 0.5, 0.75, INTERVAL[1]], 0)
     order, x = np.argsort(ends[2]), np.arange(len(shown))

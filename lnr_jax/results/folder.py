@@ -27,7 +27,7 @@ class KeptAsideError(InputError):
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    """Empty unless the folder holds a whole result."""
+    """Return a folder's record, which is empty unless the folder holds a whole result."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((folder / RECORD).read_text("utf-8"))
         if record["files"] and all((folder / name).exists() for name in record["files"] if name != "report.html"):
@@ -47,7 +47,7 @@ def refuse_earlier(folder: Path) -> None:
 
 
 def _refuse_foreign(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
-    """Only what the folder's record lists is ours to replace, and not even that if it is now an input."""
+    """Refuse to replace a file that the folder's record does not list, or that is now an input."""
     listed = _listed(folder)
     ours = {*listed, RECORD} if listed else set()
     for file in (folder / name for name in sorted({*names, *ours})):

@@ -49,13 +49,13 @@ def methods_paragraph(run: dict[str, Any], model: str) -> str:
     priors = [f"{name} ~ {prior}" for name, prior in run.get("priors", {}).items()]
     used = ("lnr-jax", "jax", "optax") if run["method"] == "mml" else ("lnr-jax", "jax", "numpyro", "blackjax")
     versions = listing(f"{name} {run['versions'][name]}" for name in used)
-    sentences = [
-        model,
-        f"Rows left out: {'; '.join(left_out)}." * bool(left_out),
-        f"The priors, with normal distributions given by their sd, were: {'; '.join(priors)}." * bool(priors),
-        _estimation(run),
-        "THE FIT DID NOT CONVERGE." * (not run["converged"]),
-        _fit_in_words(run),
-        f"We used {versions}, with seed {run['config']['inference']['seed']}.",
-    ]
+    sentences = [model]
+    if left_out:
+        sentences.append(f"Rows left out: {'; '.join(left_out)}.")
+    if priors:
+        sentences.append(f"The priors, with normal distributions given by their sd, were: {'; '.join(priors)}.")
+    sentences.append(_estimation(run))
+    if not run["converged"]:
+        sentences.append("THE FIT DID NOT CONVERGE.")
+    sentences += [_fit_in_words(run), f"We used {versions}, with seed {run['config']['inference']['seed']}."]
     return " ".join(filter(None, sentences))

@@ -84,20 +84,23 @@ def _likelihood_note(run: dict[str, Any]) -> str:
 
 
 def _boundary_note(run: dict[str, Any]) -> str:
-    if not (test := run.get("boundary_test")):
+    test = run.get("boundary_test")
+    if not test:
         return ""
     p = "p < 1e-300" if test["p"] < 1e-300 else f"p = {test['p']:.2g}"
     text = (
         f"Against the same model with {test['parameter']} at zero, the likelihood-ratio statistic is "
         f"{test['statistic']:.2f}, and {p} with the boundary correction."
     )
-    return text + " The estimate is near zero, so its interval is from the profile likelihood." * (
-        test["interval"] == "profile"
-    )
+    if test["interval"] == "profile":
+        text += " The estimate is near zero, so its interval is from the profile likelihood."
+    return text
 
 
 def _dic_note(run: dict[str, Any]) -> str:
     if "dic" not in run:
         return ""
     text = f"DIC is {run['dic']:.1f} (Monte Carlo error {run['dic_mcse']:.1f}), with pD {run['p_d']:.1f}."
-    return text + " A negative pD means that DIC does not suit this posterior." * (run["p_d"] < 0)
+    if run["p_d"] < 0:
+        text += " A negative pD means that DIC does not suit this posterior."
+    return text

@@ -30,7 +30,7 @@ def category_counts(ratings: Ratings, codes: Codes) -> Float[np.ndarray, "sets i
 
 
 def category_use(ratings: Ratings, codes: Codes, advice: str) -> list[Check]:
-    """By item, and over all items if they have one scale and few ratings each."""
+    """Return checks of the categories' shares by item, and over all items if they have one scale and few ratings."""
     width = ratings.categories.max()
     counts = category_counts(ratings, codes)
     totals = counts.sum(2)

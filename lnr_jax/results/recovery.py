@@ -71,7 +71,7 @@ class Recovery:
     run: dict[str, Any]
 
     def _firsts(self) -> pd.DataFrame:
-        """One element a replicate, since those of one data set are not independent."""
+        """Return one element a replicate, since those of one data set are not independent."""
         return self.replicates.drop_duplicates(["replicate", "parameter"])
 
     def summary(self) -> pd.DataFrame:
@@ -133,7 +133,7 @@ class Recovery:
 
 
 def _shown(study: Recovery, parameters: list[str] | None) -> list[str]:
-    """Unless they are named: the miscalibrated, then one element of each variable, then the rest."""
+    """Return the parameters named; or else the miscalibrated, then one element of each variable, then the rest."""
     names = study.summary().index
     wanted = dict.fromkeys([*study._miscalibrated(), *names[~names.str.split("[").str[0].duplicated()], *names])
     return parameters or [name for name in names if name in list(wanted)[:_MAX_PANELS]]

@@ -33,7 +33,7 @@ def replicates(fitted: Fitted) -> Figure:
     """
     if fitted.why_no_replicates:
         raise NothingToDraw(fitted.why_no_replicates)
-    by_title = {}
+    by_title: dict[str, np.ndarray] = {}
     for name in map(str, fitted.observed):
         sets = fitted.beside_replicates(name).astype(float)
         if sets.ndim > 2 and sets.shape[-1] <= _MAX_COLUMNS:

@@ -30,7 +30,7 @@ class Picture(NamedTuple):
 
 
 def _write_png(figure: Figure, file: io.BytesIO) -> None:
-    """Not by `savefig`, which draws everything twice."""
+    """Write a figure as a PNG, without `savefig`, which draws everything twice."""
     figure.set_dpi(_DPI)
     FigureCanvasAgg(figure).print_png(file, metadata={"Software": None})
 

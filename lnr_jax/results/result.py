@@ -44,7 +44,7 @@ class Result:
         return self._summary.copy()
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """For people, and each other grouping, a table with a row for each of its members; then a family's others."""
+        """Return a table for people and for each other grouping, with a row for each member; then a family's others."""
         stored = {
             name.removeprefix("table_"): pd.DataFrame(
                 {x.attrs["title"]: x.values for x in group.data_vars.values()},

@@ -22,7 +22,10 @@ def _least_ess_by_person(fit: Result, ess: pd.Series, dim: str) -> pd.Series:
 
 
 def stragglers(fit: Result) -> list[str]:
-    """People who mix far more slowly than the others, and about as slowly as anything does. The slowest come first."""
+    """Return the people who mix far more slowly than the others, and about as slowly as anything does.
+
+    The slowest come first.
+    """
     summary, dim = fit.summary(), fit.run["groupings"].get("person", "person")
     if fit.converged or "ess_bulk" not in summary or dim not in fit.posterior["posterior"].dims:
         return []

@@ -136,11 +136,11 @@ def fit(
 ) -> None:
     """Fit a model. Exit status: 0 converged, 2 bad config or data, 3 not converged (results are still written)."""
     shared = distributed or (coordinator, processes, process) != (None, None, None)
-    settings = [
-        *["inference.devices=all"] * shared,
-        *(settings or []),
-        *[f"inference.seed={seed}"] * (seed is not None),
-    ]
+    settings = list(settings or [])
+    if shared:
+        settings.insert(0, "inference.devices=all")
+    if seed is not None:
+        settings.append(f"inference.seed={seed}")
     with _plain_errors(), _resumable():
         file, out = ConfigFile(config, settings), out or config.with_name(f"{config.stem}-fit")
         _spare_gpus(file.config.inference.device)

@@ -82,7 +82,7 @@ class _Constructor(RoundTripConstructor):
         return self.construct_yaml_int(node) if re.fullmatch(r"[-+]?(0|[1-9]\d*)", node.value) else node.value
 
     def decimal_number(self, node: Any) -> Any:
-        """It may be a label or a value, so it is a number that remembers its spelling."""
+        """Return a number that remembers its spelling, since it may be a label or a value."""
         number = float(self.construct_yaml_float(node))
         is_plain = re.fullmatch(r"\+.*|-?\..*|-?\d+\.0*", node.value)
         return number if is_plain else _Spelled(number, node.value)
@@ -109,7 +109,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.date)
 
 
 def _refuse_excess(text: str, source: str) -> None:
-    """From the parser's events, so that nothing deep, tagged or multiplied by aliases is ever built."""
+    """Refuse YAML that is deep, tagged or multiplied by aliases, from the parser's events and before it is built."""
     values, open_at, sizes = 0, [], dict[str | None, int]()
     for event in YAML().parse(text):
         place = f"{source}, line {event.start_mark.line + 1}"

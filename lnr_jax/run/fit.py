@@ -62,7 +62,7 @@ class Fit(Result):
 
     @property
     def family(self) -> Family | None:
-        """None for a researcher's own NumPyro model, and for a family that this process has not registered."""
+        """The fit's family; None for a NumPyro model of your own, or a family that is not registered."""
         return FAMILIES.get(self.run["config"].get("model", {}).get("family"))
 
     @property

@@ -15,7 +15,7 @@ type Handler = Callable[[int, FrameType | None], object]
 
 
 def set_up_process() -> None:
-    """Before JAX is imported."""
+    """Prepare the process for fitting. Call it before JAX is imported."""
     # Imports and tracing make millions of lasting objects; scanning them, at exit too, would cost a second.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)

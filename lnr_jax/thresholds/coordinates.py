@@ -30,7 +30,7 @@ def rough_slopes(questionnaire: Questionnaire, loadings: Float[np.ndarray, " ite
 
 
 def rough_thresholds(logit: str, counts: Float[np.ndarray, " categories"], slope: float) -> np.ndarray:
-    """In logits, from how often each category was chosen."""
+    """Return an item's thresholds in logits, from how often each category was chosen."""
     if logit == "adjacent":
         return -np.diff(np.log(counts)) + slope**2 / 2 * (np.arange(len(counts) - 1) - (len(counts) - 2) / 2)
     below = counts.cumsum()[:-1]

@@ -43,7 +43,10 @@ def _by_answer(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _chances(likelihood: Likelihood, standard: bool, parameters: Parameters, values: Array, people: People) -> Array:
-    """Of each category. If `values` are `standard` normal, they are first turned into draws from the population."""
+    """Return each category's chance.
+
+    If `values` are `standard` normal, they are first turned into draws from the population.
+    """
     parameters = _with_people(parameters)
     if standard:
         values = likelihood(likelihood.prepare(parameters, people), values, people)[1][: likelihood.dimensions]
@@ -64,11 +67,11 @@ class FittedThresholds(FittedRatings):
     def chances(
         self, values: Float[np.ndarray, "dimensions people"], people: People
     ) -> Float[np.ndarray, "categories items people"]:
-        """At the estimates."""
+        """Return each category's chance, at the estimates."""
         return np.asarray(_chances(self.likelihood, False, self.estimate, values.astype(np.float32), people))
 
     def replicate(self, draws: xr.Dataset, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Under maximum likelihood, new people answer the items as they were estimated."""
+        """Draw new answers. Under maximum likelihood, new people answer the items as they were estimated."""
         ratings, by_ml = self.ratings, self.run["method"] == "mml"
         own, values = (None, None) if by_ml else (unname_parameters(self.questionnaire, draws), people_in(draws))
         codes, shape = (

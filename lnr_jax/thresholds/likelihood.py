@@ -60,7 +60,7 @@ class Population(NamedTuple):
 
 
 def _dot(weights: Any, values: Any) -> Any:
-    """Over the first axes, which are short."""
+    """Return the sum of products over the first axes, which are short."""
     return reduce(jnp.add, (w * x for w, x in zip(weights, values, strict=True)))
 
 
@@ -103,7 +103,7 @@ class Likelihood:
     def by_answer(
         self, items: Items, values: Float[Array, "dimensions people"], people: People
     ) -> Float[Array, "items people"]:
-        """`values` are the traits, and then the log style."""
+        """Return each answer's log-probability. `values` are the traits, and then the log style."""
         trait, style = (as_rows(x, len(people.response)) for x in (values[0], jnp.exp(values[-1])))
         if self.traits > 1:
             trait = np.eye(self.dimensions, dtype=values.dtype)[list(self.trait_of)] @ values
@@ -129,7 +129,7 @@ class Likelihood:
     def __call__(
         self, prepared: tuple[Items, Population], latent: Float[Array, "dimensions people"], people: People
     ) -> tuple[Float[Array, " people"], Float[Array, "scores people"]]:
-        """At standard normal `latent`: the log-likelihood, and the traits, log style and style."""
+        """Return the log-likelihood at standard normal `latent`, and the traits, log style and style there."""
         items, (trait_mean, trait_sd, trait_root, style_mean, style_sd) = prepared
         values = latent[: self.traits]
         values = values if trait_root is None else _dot(trait_root.swapaxes(0, 1), values)

@@ -102,7 +102,7 @@ class Questionnaire:
 
     @cached_property
     def weights(self) -> Float[np.ndarray, "thresholds items"]:
-        """They average an item's thresholds to its midpoint."""
+        """The weights that average an item's thresholds to its midpoint."""
         return midpoint_weights(self.exists[1:].T, self.options.constraint).T
 
     def likelihood(self, possible: Bool[np.ndarray, "categories items"]) -> Likelihood:

@@ -29,7 +29,7 @@ _OF_THE_FIT_ALONE: dict[str, Any] = {
 
 
 def score_names(questionnaire: Questionnaire) -> list[str]:
-    """In the order of the likelihood's scores."""
+    """Return the names of the likelihood's scores, in their order."""
     traits = [f"trait[{name}]" for name in questionnaire.traits] if len(questionnaire.traits) > 1 else ["trait"]
     return traits + ([] if questionnaire.options.variant == "grm" else ["log_style", "style"])
 

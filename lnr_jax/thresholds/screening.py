@@ -13,7 +13,7 @@ _MAX_PEOPLE = 50_000  # enough for a correlation
 
 
 def screen(questionnaire: Questionnaire) -> tuple[Float[np.ndarray, " items"], list[str]]:
-    """Each item's rough loading on its trait, and warnings."""
+    """Return each item's rough loading on its trait, and any warnings."""
     _refuse_unidentified(questionnaire)
     items, reverse = np.array(questionnaire.items), questionnaire.ratings.reverse
     loadings, correlation, answers = _loadings(questionnaire)

@@ -60,10 +60,10 @@ class Study:
             if needs_priors:
                 raise InputError(f"{no_midpoint}. With sampling weights, list them in data.ignore.")
             return True, []
+        if method == "mml" and self.options.priors:
+            return True, ["Maximum likelihood uses no priors"]
         if method != "auto":
-            return method == "mml", ["Maximum likelihood uses no priors"] * (
-                method == "mml" and bool(self.options.priors)
-            )
+            return method == "mml", []
         reasons = {
             "the model has priors": self.options.priors,
             no_midpoint: needs_priors,
@@ -84,7 +84,7 @@ class Study:
         return self.marginal()[0] if self._by_mml else self._model.model(self._loadings)
 
     def marginal(self) -> tuple[Marginal, np.ndarray]:
-        """People who answered alike count as one. Returns the model, and each person's place in it."""
+        """Return the model for `mml`, where people who answered alike count as one, and each one's place in it."""
         questionnaire, coordinates = self._questionnaire, self._coordinates
         first, pattern = questionnaire.patterns()
         weight, answered = questionnaire.ratings.weight, questionnaire.answers > 0

@@ -67,7 +67,10 @@ def name_parameters(questionnaire: Questionnaire, defined: Defined | None, draws
 
 
 def unname_parameters(questionnaire: Questionnaire, draws: xr.Dataset) -> Parameters:
-    """Those that the answers depend on given the people, from a posterior or a prior, with the chains end to end."""
+    """Return the parameters that the answers depend on given the people, with the chains end to end.
+
+    The draws may be from a posterior or a prior.
+    """
 
     def take(name: str, otherwise: Any) -> np.ndarray:
         return np.nan_to_num(draws[name].values.reshape(-1, *draws[name].shape[2:])) if name in draws else otherwise

@@ -43,7 +43,7 @@ class Job:
         return self.folder.parent / "logs" / f"{self.name}.txt"
 
     def record(self) -> dict[str, Any]:
-        """Empty unless its folder holds a whole fit of these inputs."""
+        """Return the record in the job's folder, which is empty unless that holds a whole fit of these inputs."""
         record = read_record(self.folder)
         return record if self.inputs and record.get("inputs") == self.inputs else {}
 
@@ -54,7 +54,7 @@ class Job:
 
 
 def equal_parts[Item](items: list[Item], count: int) -> list[list[Item]]:
-    """As nearly as can be."""
+    """Split the items into parts that are as nearly equal as can be."""
     return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
 
@@ -165,7 +165,10 @@ class BatchFile(YamlFile):
             return [job({}, problem=str(error))]
 
     def jobs(self, out: Path) -> list[Job]:
-        """One that is listed twice is run once. A mistake in a config or a data file is the problem of its jobs."""
+        """Return the jobs, each once however often it is listed.
+
+        A mistake in a config or a data file is the problem of its jobs.
+        """
         jobs: dict[str, Job] = {}
         for entry in self.options.jobs:
             axes = entry.config, self._data_files(entry), *entry.grid.values()

@@ -23,7 +23,7 @@ _CHECKPOINTS = f"{PREFIX}*.npz*"
 
 
 def _in_groups(jobs: list[Job], most: int) -> list[list[Job]]:
-    """Of equal size, as nearly as can be, since each size is compiled."""
+    """Split jobs into groups of nearly equal size, since each size is compiled."""
     return equal_parts(jobs, -(-len(jobs) // most))
 
 

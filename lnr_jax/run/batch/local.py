@@ -89,7 +89,10 @@ class _Worker:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. Another process looks, since JAX holds on to what it finds."""
+    """Return the GPUs as CUDA_VISIBLE_DEVICES names them.
+
+    Another process looks, since JAX holds on to what it finds.
+    """
     if not entry_points(group="jax_plugins"):
         return []
     scout = _Worker({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
@@ -102,7 +105,7 @@ def visible_gpus() -> list[str]:
 
 
 def environments(gpus: list[str], workers: int | None) -> list[dict[str, str]]:
-    """One for each worker. Workers that share a GPU take its memory as they need it."""
+    """Return each worker's environment. Workers that share a GPU take its memory as they need it."""
     if not gpus:
         return [{}] * (workers or max(1, min(cpu_count(), int(memory() / _WORKER_BYTES))))
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if (workers or 0) > len(gpus) else {}
@@ -126,7 +129,7 @@ class Workers:
         self.close()
 
     def close(self) -> None:
-        """Those still at work save their progress first."""
+        """Stop the workers. Those still at work save their progress first."""
         running, self._running = self._running, {}
         try:
             for busy, *_ in running.values():
@@ -139,7 +142,7 @@ class Workers:
     def run(
         self, function: Callable[[list[Job]], list[Reply]], groups: Iterable[list[Job]], say: Callable[[str], None]
     ) -> Iterator[tuple[Job, Reply]]:
-        """As they finish. The jobs of a worker that dies are tried again, one at a time."""
+        """Yield the jobs' replies as they finish. The jobs of a worker that dies are tried again, one at a time."""
         waiting, idle = deque((group, 1) for group in groups), list(self._all)
         while waiting or self._running:
             while waiting and idle:

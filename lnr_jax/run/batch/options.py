@@ -70,11 +70,11 @@ class Slurm(Options):
     """Other options of sbatch, as `{account: psy, qos: long}`."""
 
     def flags(self) -> dict[str, bool | str]:
-        """`sbatch`, spelled as sbatch spells it."""
+        """The options in `sbatch`, spelled as sbatch spells them."""
         return {flag.replace("_", "-"): value for flag, value in self.sbatch.items()}
 
     def memory_flags(self) -> list[str]:
-        """Those that ask for memory in place of `memory_gb`, since sbatch takes only one way of asking."""
+        """The flags that ask for memory in place of `memory_gb`, since sbatch takes only one way of asking."""
         return [flag for flag, value in self.flags().items() if value and flag in ("mem-per-cpu", "mem-per-gpu")]
 
     @model_validator(mode="after")

@@ -55,7 +55,10 @@ def _spelling(path: Path) -> str:
 
 
 def refuse_inputs_among_outputs(inputs: Iterable[Path], jobs: Sequence[Job], out: Path) -> None:
-    """`inputs` are files or patterns. A pattern is refused even before the output that it would match exists."""
+    """Refuse any input, a file or a pattern, that the batch would write to.
+
+    A pattern is refused even before the output that it would match exists.
+    """
     folders = {_spelling(job.folder) for job in jobs}
     files = {_spelling(file) for file in (out / JOBS, out / RESULTS, *(job.log for job in jobs))}
     outputs = sorted(files) + [f"{folder}/{name}" for folder in folders for name in _IN_A_FIT]

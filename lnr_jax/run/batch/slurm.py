@@ -116,7 +116,7 @@ class Cluster:
             raise InputError(f"SLURM refused the jobs: {str(error).strip()}") from None
 
     def run(self, groups: list[list[Job]]) -> Iterator[tuple[Job, Reply]]:
-        """As they finish. What a dead task left undone is submitted again."""
+        """Yield the jobs' replies as they finish. What a dead task left undone is submitted again."""
         deaths = Counter[str]()
         while groups:
             tasks = equal_parts(groups, min(len(groups), self._options.tasks))

@@ -29,7 +29,7 @@ class Split(NamedTuple):
 
 
 def copy_table(table: Table) -> Table:
-    """One that can be changed, as a fit changes its table. The cells are shared until they are written to."""
+    """Return a copy that can be changed, as a fit changes its table. The cells are shared until they are written to."""
     large = {
         "frame": table.frame.copy(deep=False),
         "dropped": copy(table.dropped),
@@ -41,7 +41,7 @@ def copy_table(table: Table) -> Table:
 
 
 def _refuse_pooled_labels(table: Table, column: str) -> None:
-    """`data.only` compares labels whatever their decimal mark, so it would put 1,5 and 1.5 into one split."""
+    """Refuse labels such as 1,5 and 1.5, which `data.only` would put into one split."""
     groups, _ = replace(table, letter_case="matters", zero_padding="matters", remarks=[]).texts(column)
     cells = pd.DataFrame({"group": groups, "cell": table.column(column).to_numpy()}).drop_duplicates()
     spellings: dict[int, str] = {}
@@ -56,7 +56,7 @@ def _refuse_pooled_labels(table: Table, column: str) -> None:
 
 
 def _series_starts(table: Table, options: Data) -> Positions | None:
-    """For each row, the first row of its series of trials. None if the file's own columns do not tell."""
+    """Return the first row of each row's series of trials, or None if the file's own columns do not tell."""
     columns = [options.person or "person", *options.block]
     if options.order is None or not all(map(table.find, [*columns, options.order])):
         return None
@@ -86,7 +86,7 @@ class _Cutter:
         self._first_rows = np.array([origin.first for origin in whole.origins])
 
     def _not_held(self, rows: Positions, only: dict[str, str]) -> dict[str, int]:
-        """By reason, how many of the other rows `data.only` would have left out."""
+        """Return how many of the other rows `data.only` would have left out, by reason."""
         labels = [only[column] for column in self._columns]
         wanted = tuple(codes[self._whole.fold(label(text))] for codes, text in zip(self._code_of, labels, strict=True))
         held = [len(rows), *np.logical_and.accumulate(self._codes[rows] == wanted, axis=1).sum(axis=0)]
@@ -95,7 +95,7 @@ class _Cutter:
         return dict(zip(reasons, (-np.diff(remaining)).tolist(), strict=True))
 
     def _origins(self, frames: list[pd.DataFrame]) -> list[Origin]:
-        """Those of these rows, and one for each set of columns that some file lacks."""
+        """Return the origins of these rows, and one for each set of columns that some file lacks."""
         rows = np.unique(np.concatenate([frame.index for frame in frames]))
         files = self._first_rows.searchsorted(rows, side="right") - 1
         origins = []

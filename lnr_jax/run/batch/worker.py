@@ -23,7 +23,7 @@ class Reply(NamedTuple):
 
 
 def _own_table(job: Job) -> Table | None:
-    """None if the job reads its file by itself."""
+    """Return a copy of the job's table, or None if the job reads its file by itself."""
     return None if job.table is None else copy_table(job.table)
 
 
@@ -45,7 +45,7 @@ def count_gpus() -> int:
 
 
 def check(jobs: Sequence[Job], *, here: bool) -> list[Reply]:
-    """`here` is whether they will run on this machine, and so need its devices."""
+    """Check each job short of fitting it. `here` is whether they will run on this machine, and so need its devices."""
     from lnr_jax.run.fitting import check_config
 
     replies = []
