@@ -1,6 +1,7 @@
 """A family from outside the package, as the development page adds it; and the seam that lets it in."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from scipy import stats
 from support import ROOT, run_examples, z_limit
 
 import lnr_jax
-from lnr_jax import InputError
+from lnr_jax import Data, Inference, InputError
+from lnr_jax.data.table import Table
 from lnr_jax.families import FAMILIES
 from lnr_jax.measured import FormulaOptions, MeasuredFamily
 
@@ -65,6 +67,22 @@ def test_its_fit_opens_where_it_is_not_registered_and_says_what_needs_it(page, m
     assert "log_rate_cue[present]" in repr(fit)
     with pytest.raises(InputError, match="register_family"):
         fit.report()
+
+
+def test_a_density_that_reads_a_changed_global_is_compiled_again(page):
+    exposure, counts = {"hours": 1.0}, page["poisson_counts"]
+
+    def log_prob(parameters, count):
+        return counts.log_prob({"rate": parameters["rate"] * exposure["hours"]}, count)
+
+    family = MeasuredFamily(page["Counts"], replace(counts, log_prob=log_prob))
+
+    def form():
+        return family.study(Table.from_frame(page["table"]), Data(), page["model"], Inference()).model().form()
+
+    first, again = form(), form()
+    exposure["hours"] = 2.0
+    assert first == again != form()
 
 
 def test_a_built_in_family_cannot_be_replaced(page):

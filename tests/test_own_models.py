@@ -1,5 +1,7 @@
 """The workflow for a researcher's own NumPyro model, against one whose answers are exact."""
 
+import pickle
+
 import arviz_stats
 import jax.numpy as jnp
 import numpy as np
@@ -109,3 +111,62 @@ def test_an_improper_prior_leaves_out_only_the_priors_draws_and_slow_sites_are_n
     assert "posterior_predictive" in tree and "prior" not in tree
     said = capsys.readouterr().err
     assert "mixing may be slow: sd" in said and "write them non-centred: sd" in said
+
+
+def test_a_later_change_to_its_data_or_globals_does_not_reach_a_fit_and_it_can_be_pickled():
+    heights, noise = HEIGHTS.copy(), {"sd": 1.0}
+
+    def program(heights):
+        numpyro.sample("heights", dist.Normal(numpyro.sample("mean", dist.Normal()), noise["sd"]), obs=heights)
+
+    fit = fit_own(program, heights)
+    heights += 5
+    noise["sd"] = 10.0
+    tree = fit.with_log_likelihood().posterior
+    expected = stats.norm(tree["posterior"]["mean"].values[..., None, None]).logpdf(HEIGHTS)
+    np.testing.assert_allclose(tree["log_likelihood"]["heights"], expected, rtol=1e-5)
+    assert pickle.loads(pickle.dumps(fit)).summary().equals(fit.summary())
+
+
+def test_masked_observations_do_not_count_and_large_values_keep_their_digits(tmp_path):
+    origin, seen = 2_459_000.1, np.arange(40) % 2 == 0
+    days = np.where(seen, np.random.default_rng(0).normal(origin, 0.01, 40), 0)
+
+    def program(days, seen):
+        mean = numpyro.sample("mean", dist.Normal().mask(False))
+        with numpyro.plate("rows", 40), numpyro.handlers.mask(mask=seen):
+            numpyro.sample("days", dist.Normal(mean, 0.01), obs=days)
+
+    fit = fit_own(program, days, seen, start={"mean": origin})
+    others = (days.sum() - days[seen]) / 19
+    exact = stats.norm(others, 0.01 * (20 / 19) ** 0.5).logpdf(days[seen])
+    mean = fit.summary().loc["mean"]
+    errors = (1 + abs(days[seen] - others) / 0.01) * 20**-0.5 / mean.ess_bulk**0.5
+    assert (abs(lnr_jax.compare(fit).pointwise["fit 1", "elpd_loo"] - exact) < z_limit(20) * errors).all()
+    fit.save(tmp_path)
+    tree = lnr_jax.load(tmp_path).posterior
+    assert "prior" not in tree and "could not be drawn" not in (tmp_path / "report.html").read_text("utf-8")
+    assert (tree["observed_data"]["days"].notnull() == seen).all()
+    assert (tree["posterior_predictive"]["days"].notnull() == seen).all()
+
+
+def test_a_site_that_cannot_be_sampled_leaves_loo_and_the_report(tmp_path):
+    def program(counts):
+        shares = numpyro.sample("shares", dist.Dirichlet(jnp.ones(3)))
+        numpyro.sample("counts", dist.Multinomial(counts.sum(-1), shares), obs=counts)
+
+    fit = fit_own(program, np.random.default_rng(0).integers(1, 9, (12, 3)))
+    fit.save(tmp_path)
+    assert (tmp_path / "report.html").exists() and len(lnr_jax.compare(fit).pointwise) == 12
+    with pytest.raises(InputError, match="cannot be sampled"):
+        fit.with_predictive()
+
+
+def test_a_soft_constraint_is_not_taken_for_an_observation():
+    def program(heights):
+        means = numpyro.sample("means", dist.Normal().expand([3]))
+        numpyro.sample("sum", dist.Normal(0, 0.1), obs=means.sum())
+        numpyro.sample("heights", dist.Normal(means), obs=heights)
+
+    with pytest.raises(InputError, match="the terms of sum are"):
+        lnr_jax.compare(fit_own(program, HEIGHTS))

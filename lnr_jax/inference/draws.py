@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from lnr_jax.inference.chains import Stats, concatenate_draws
 from lnr_jax.inference.model import SiteDraws
@@ -43,6 +43,10 @@ class KeptDraws(NamedTuple):
             drawn=drawn,
             thin=thin,
         )
+
+    @property
+    def diverging(self) -> Bool[np.ndarray, "chain draw"]:
+        return np.concatenate([stats.diverging for stats in self.stats], 1)
 
     def joined(self) -> Self:
         """Return the same draws as one part."""

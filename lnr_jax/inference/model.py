@@ -38,7 +38,7 @@ class Sweep(Protocol):
         """Return the latents in a form that suits steps that need no smooth density. The sweep takes either form."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     """A field is part of the key for compiled code, unless it says `compare=False`."""
 

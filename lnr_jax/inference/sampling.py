@@ -91,7 +91,7 @@ def _final_verdict(
     has_overflowed = not np.isfinite(summary.estimate).all()
     has_too_few_chains = options.chains < MIN_CHAINS and run.goal >= _first_goal(options)
     # More draws cannot help once the divergences are all that is wrong, and exceed what the whole budget allows.
-    divergences = run.kept.stats[0].diverging.sum()
+    divergences = run.kept.diverging.sum()
     is_hopeless = len(verdict.problems) == 1 and divergences > MAX_DIVERGENCE_RATE * budget * options.chains
     is_over = verdict.converged or run.goal == budget or has_overflowed or has_too_few_chains or is_hopeless
     return verdict if is_over else None
@@ -99,7 +99,7 @@ def _final_verdict(
 
 def _after_failed_check(sampler: Sampler, run: Run, summary: pd.DataFrame, options: Inference) -> Run:
     """Return the run with its sampler adjusted, and with the goal of the next check."""
-    diverging = run.kept.stats[0].diverging
+    diverging = run.kept.diverging
     efficiency = summary[["ess_bulk", "ess_tail"]].min(axis=None) / diverging.size
     state = sampler.adjust(
         run.state, efficiency, diverging=diverging[:, run.checked :].mean() > MAX_DIVERGENCE_RATE / 2

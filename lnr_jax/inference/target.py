@@ -237,8 +237,14 @@ class Target:
         return draws, log_prior
 
     def report(self, draws: SiteDraws) -> xr.Dataset:
-        """The variables that users see, in single precision, which is far finer than Monte Carlo error."""
-        return (self.model.report or self._label_sites)(draws).astype(np.float32)
+        """Return the variables that users see.
+
+        A family's are in single precision, which is far finer than their Monte Carlo error. Another model's need not
+        be near zero in units of their spread, as a date is not.
+        """
+        if self.model.report is None:
+            return self._label_sites(draws).astype(float)
+        return self.model.report(draws).astype(np.float32)
 
     def _label_sites(self, draws: SiteDraws) -> xr.Dataset:
         variables = {}

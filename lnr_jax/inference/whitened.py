@@ -41,7 +41,7 @@ class FirstWindow(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that later draws depend on, so it is its own checkpoint."""
+    """All that the chains' later draws depend on. A checkpoint holds it as it is."""
 
     geometry: Geometry
     centre: Position
@@ -145,7 +145,12 @@ class WhitenedSampler:
 
     def _close_window(self, state: State) -> State:
         history = concatenate_draws(state.histories[len(state.histories) // 5 :])
-        state = (self._refresh, self._rescale, self._settle)[state.window](state, history)
+        if state.window == 0:
+            state = self._refresh(state, history)
+        elif state.window == 1:
+            state = self._rescale(state, history)
+        elif not self._trials:
+            state = self.adjust(state, GOOD_EFFICIENCY, diverging=bool(history.stats.diverging.any()))
         is_beyond_help = state.window > 0 and state.tuning.step_size < _BEYOND_HELP
         return state._replace(window=len(_WINDOWS) if is_beyond_help else state.window + 1, histories=())
 
@@ -173,11 +178,6 @@ class WhitenedSampler:
             state = state._replace(tuning=state.tuning._replace(step_size=first.step_size))
         rescaled = rescale(geometry, whitened.position, whitened.logdensity_grad)
         return self._move_to(state, rescaled, history)._replace(first_window=None)
-
-    def _settle(self, state: State, history: History) -> State:
-        if self._trials:
-            return state
-        return self.adjust(state, GOOD_EFFICIENCY, diverging=bool(history.stats.diverging.any()))
 
     def _try_step_size(self, state: State) -> State:
         """Make a trial run. If it has few divergences, warm-up ends; otherwise the step is shortened."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -71,7 +72,7 @@ class Simulator(DesignSimulator):
         self._table, self._data, self._options, self.size = table, data, options, len(table)
         self._model = model = MeasuredModel(measurement, table, data, options)
         self._draw = site_sampler(model.program.sample_parameters, model.arrays, simulation.parameters, model.ranges)
-        self._sample = jax.jit(measurement.sample)
+        self._sample = jax.jit(partial(measurement.sample))
 
     def parameters(self, seeds: list[int]) -> xr.Dataset:
         return self._model.report(stack_draws([self._draw(seed)[0] for seed in seeds]))
@@ -117,7 +118,7 @@ class FittedMeasurement(Fitted):
             return {"response": np.asarray(self._measurement.sample(jax.random.key(rng.integers(2**31)), parameters)).T}
 
     def pointwise(self, draws: xr.Dataset) -> Pointwise:
-        parameters, log_prob = self._parameters(draws), jax.jit(self._measurement.log_prob)
+        parameters, log_prob = self._parameters(draws), jax.jit(partial(self._measurement.log_prob))
 
         def evaluate(rows: Int[np.ndarray, " piece"]) -> Float[Array, "piece draws"]:
             with full_precision():

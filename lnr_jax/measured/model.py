@@ -1,9 +1,12 @@
 """A population and one measurement, on a table with a row for each observation."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float, Int
@@ -15,6 +18,7 @@ from lnr_jax.data.table import Table
 from lnr_jax.data.tiles import PackedDesign, Tiles
 from lnr_jax.errors import blame
 from lnr_jax.inference.model import Model, SiteDraws
+from lnr_jax.inference.runtime import full_precision
 from lnr_jax.inference.sites import factor_by_person
 from lnr_jax.numerics.arrow import Values
 from lnr_jax.options import ModelOptions, Text
@@ -40,7 +44,7 @@ class Measurement:
 
     parameters: tuple[Parameter, ...] = field(compare=False)  # they reach compiled code through the population
     log_prob: Callable[[ByRow, Float[Array, "*rows"]], Float[Array, "*rows"]]
-    """The log-density of each response. It must be -inf or NaN for an impossible one, which is then refused."""
+    """The log-density of each response. A response is refused if that is not finite at the parameters' guesses."""
     sample: Callable[[Array, ByRow], Array]
     """A response for each row, from a random key."""
 
@@ -56,6 +60,7 @@ class Arrays(NamedTuple):
 class MeasuredProgram:
     population: Population
     measurement: Measurement
+    traced: str  # a hash of what `log_prob` computes, which can change with any global that it reads
 
     def sample_parameters(self, arrays: Arrays) -> ByRow:
         """Declare the latent sites, and return each row's parameters."""
@@ -85,6 +90,13 @@ class Responses:
         self.variables = Variables(table, self.person, data.factors, options.contrasts)
 
 
+def _hash_of_density(measurement: Measurement, responses: Responses) -> str:
+    parameters = dict.fromkeys(responses.formulas, responses.values)
+    with full_precision():
+        lowered = jax.jit(partial(measurement.log_prob)).lower(parameters, responses.values)  # JAX caches by identity
+    return hashlib.sha256(lowered.as_text().encode()).hexdigest()
+
+
 class MeasuredModel:
     def __init__(self, measurement: Measurement, table: Table, data: Data, options: FormulaOptions) -> None:
         self.responses = responses = Responses(measurement, table, data, options)
@@ -96,7 +108,9 @@ class MeasuredModel:
         book.refuse_unused(unless=[])
         self.priors, self.ranges = book.resolved, book.ranges
         self.regression = Regression(predictors, responses.person)
-        self.program = MeasuredProgram(self.regression.population, measurement)
+        self.program = MeasuredProgram(
+            self.regression.population, measurement, _hash_of_density(measurement, responses)
+        )
         rows = Tiles.singly(np.arange(len(table)))
         designs = {name: rows.pack(x.slots, x.basis, np.float64) for name, x in predictors.items()}
         self.arrays = Arrays(responses.values, responses.person.codes, designs, self.regression.constants)

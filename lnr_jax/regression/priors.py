@@ -215,26 +215,26 @@ def make_prior(
     if others:
         raise InputError(f"the elements of a parameter need one kind of prior, not {listing([family, *others])}.")
     arguments = [np.resize(column, shape) for column in zip(*(read[text][1] for text in texts), strict=True)]
-    own: Any = -INF, INF
+    support: Any = -INF, INF
     if family != "flat":
-        own = arguments if family == "uniform" else (_KINDS[family].low, _KINDS[family].high)
-    lows = np.broadcast_to(np.maximum(low, own[0]), shape).astype(float)
-    tops = np.broadcast_to(np.minimum(high, own[1]), shape).astype(float)
-    highs = np.asarray(np.minimum(tops, ceiling))
+        support = arguments if family == "uniform" else (_KINDS[family].low, _KINDS[family].high)
+    start = np.broadcast_to(np.maximum(low, support[0]), shape).astype(float)
+    end = np.broadcast_to(np.minimum(high, support[1]), shape).astype(float)
+    reachable_end = np.asarray(np.minimum(end, ceiling))
     no_mass = InputError(f"{texts[0]} has no mass in the parameter's range, {low:g} to {min(high, np.min(ceiling)):g}.")
-    if (lows >= highs).any():
+    if (start >= reachable_end).any():
         raise no_mass
-    if family not in ("flat", "uniform"):
-        log_mass = _log_mass(_KINDS[family], arguments, lows, tops)
-    elif np.isfinite(highs - lows).all():
-        width = np.where(np.isfinite(tops), tops - lows, 1)  # a flat prior that only the data bound has a density of 1
-        family, arguments, log_mass = "uniform", [lows, highs], np.log(width / (highs - lows))
-    else:
-        family, arguments, log_mass = "flat", [np.zeros(shape)], np.zeros(shape)
+    lower = start if np.isfinite(start).all() else None
+    upper = reachable_end if np.isfinite(reachable_end).all() else None
+    if family in ("flat", "uniform"):
+        if lower is None or upper is None:
+            return Prior("flat", [np.zeros(shape)], lower, upper, np.zeros(shape))
+        width = np.where(np.isfinite(end), end - start, 1)  # a flat prior that only the data bound has a density of 1
+        return Prior("uniform", [lower, upper], lower, upper, np.asarray(np.log(width / (upper - lower))))
+    log_mass = np.asarray(_log_mass(_KINDS[family], arguments, start, end))
     if not np.isfinite(log_mass).all():
         raise no_mass
-    least, most = (x if np.isfinite(x).all() else None for x in (lows, highs))
-    return Prior(family, arguments, least, most, np.asarray(log_mass))
+    return Prior(family, arguments, lower, upper, log_mass)
 
 
 class PriorBook:

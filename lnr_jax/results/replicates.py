@@ -14,8 +14,9 @@ _MAX_COLUMNS = 4  # a last axis this short holds different things, as a time and
 
 def _histograms(ax: Axes, sets: Float[np.ndarray, "sets values"]) -> None:
     """Draw the first set over the band of the others. The end bins take in what lies beyond them."""
-    low, high = np.nanquantile(sets, [0.002, 0.998], method="nearest")
-    if (np.nan_to_num(sets) % 1 == 0).all():
+    sets = sets[:, ~np.isnan(sets[0])]
+    low, high = np.quantile(sets[np.isfinite(sets)], [0.002, 0.998], method="nearest")
+    if (sets == sets.round()).all():
         width = max(1, round((high - low) / _BINS))
         edges = np.arange(low - 0.5, high + width, width)
     else:

@@ -87,10 +87,11 @@ def fit_numpyro(
     work well. `start` gives starting values by site. Arrays are traced, and other arguments are constants.
     """
     from lnr_jax.inference.engines import run_engine
+    from lnr_jax.results.own_model import OwnModel
 
     options = Inference.model_validate(inference or {})
     leaves, structure = jax.tree.flatten((args, kwargs))
-    arrays = {i: np.asarray(x) for i, x in enumerate(leaves) if isinstance(x, np.ndarray | jax.Array | pd.Series)}
+    arrays = {i: np.array(x) for i, x in enumerate(leaves) if isinstance(x, np.ndarray | jax.Array | pd.Series)}
 
     def call(traced: dict[int, jax.Array]) -> None:
         positional, named = jax.tree.unflatten(structure, [traced.get(i, leaf) for i, leaf in enumerate(leaves)])
@@ -101,7 +102,8 @@ def fit_numpyro(
     shown = Progress(show=progress)
     with use_device(options.device):
         findings = Findings(run_engine(model, options, shown), {}, {"person": plate or ""})
-        return _warn_of_verdict(replace(make_result(Fit, findings, record, shown.seconds), own_model=model))
+        fit = make_result(Fit, findings, record, shown.seconds)
+        return _warn_of_verdict(replace(fit, own_model=OwnModel.of(model, findings.outcome.posterior)))
 
 
 def score(
@@ -113,7 +115,7 @@ def score(
     changes = given.model_dump(exclude_unset=True) if isinstance(given, Data) else given
     config = fit.config
     # This refuses a change that is misspelt, or that the family does not read.
-    Config.model_validate({"model": config.model, "data": fit.run["config"]["data"] | changes})
+    Config.model_validate({"model": config.model, "data": changes})
     with use_device(for_stored_fit(config.inference.device)):
         scores = config.family.score(fit.run, source, changes, Progress(show=progress))
     if not fit.converged:

@@ -21,7 +21,6 @@ from lnr_jax.devices import for_stored_fit, use_device
 from lnr_jax.errors import InputError
 from lnr_jax.families import FAMILIES
 from lnr_jax.family import Family
-from lnr_jax.inference.model import Model
 from lnr_jax.results import storage
 from lnr_jax.results.fitted import Fitted, Section, draw_count, thinned
 from lnr_jax.results.folder import refuse_earlier
@@ -31,7 +30,7 @@ from lnr_jax.results.result import Result, stored_table
 from lnr_jax.run.config import Config
 
 if TYPE_CHECKING:
-    from lnr_jax.results.programs import FittedProgram
+    from lnr_jax.results.own_model import OwnModel
 
 type Conditions = str | Mapping[str, Any] | pd.DataFrame
 
@@ -53,8 +52,11 @@ def on_its_device[Method: Callable](method: Method) -> Method:
 
 @dataclass(frozen=True, repr=False)
 class Fit(Result):
-    own_model: Model | None = None
-    """A researcher's own NumPyro model. It is code, so it is not saved with the fit."""
+    own_model: "OwnModel | None" = None
+    """A researcher's own NumPyro model. It is code, so it is neither saved nor pickled with the fit."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"posterior": self.posterior, "run": self.run, "_summary": self._summary}
 
     @property
     def has_data(self) -> bool:
@@ -98,7 +100,9 @@ class Fit(Result):
         """Return draws from the priors, or None without proper ones."""
         seeds = np.random.SeedSequence([seed, 4]).generate_state(count).tolist()
         if self.own_model is not None:
-            return cast("FittedProgram", self.fitted).prior(count, seeds[0])
+            from lnr_jax.results.programs import prior_draws
+
+            return prior_draws(self.own_model, self.fitted.posterior, count, seeds[0])
         if self.run["method"] == "mml":
             return None
         table, config = self._reread()
