@@ -1,7 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from support import SMALL, race_trials
+from jaxtyping import install_import_hook
+from shapes import MODULES
+
+# It must come before lnr_jax is imported.
+install_import_hook(MODULES, "shapes.checked")
+
+from support import SMALL, race_trials  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -77,7 +77,7 @@ def test_it_is_saved_with_its_replicates_and_their_picture(fit, tmp_path):
     report, opened = (tmp_path / "report.html").read_text("utf-8"), lnr_jax.load(tmp_path)
     assert "The data beside their replicates" in report and "could not be drawn" not in report
     assert opened.posterior["posterior_predictive"]["heights"].shape[2:] == HEIGHTS.shape
-    with pytest.raises(InputError, match="does not hold its model"):
+    with pytest.raises(InputError, match="does not hold its data and model"):
         lnr_jax.compare(opened, fit)
 
 

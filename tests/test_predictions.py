@@ -138,7 +138,8 @@ def test_a_trials_outcomes_under_a_window_and_a_deadline_equal_simulation(nogo, 
     choice, timed = np.where(silent, -1 if nogo is None else nogo, option)[kept], (~silent & (rt <= 0.7))[kept]
     chosen = choice == np.arange(3)[:, None]
 
-    trials = Trials(one, 0 * one, [*"abc"], None, None, 0.9 * one, nogo, None, Window(0.35 * one, np.inf * one), None)
+    window = Window(0.35 * one, np.inf * one)
+    trials = Trials(one, np.zeros(1, int), [*"abc"], None, None, 0.9 * one, nogo, None, window, None)
     recording = Recording.of(trials, ContaminantTimes("half_cauchy(0.6)", one), 0.7)
     values = [np.full((1, 1), x, np.float32) for x in (*mu, *sigmas, 0.2, 0.1)]
     found = expected_outcomes(TrialParameters(values[:3], values[3:6], *values[6:]), recording, nogo)

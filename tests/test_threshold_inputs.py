@@ -167,7 +167,7 @@ def test_scoring_refuses_what_the_fit_has_not_seen():
     ):
         with pytest.raises(InputError, match=message):
             lnr_jax.score(found, new)
-    with pytest.raises(InputError, match="only a fit of the scaled threshold family"):
+    with pytest.raises(InputError, match="race family cannot score new people"):
         lnr_jax.score(ROOT / "tests/stored/format-1", ANSWERS)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import sparse
 
 from lnr_jax.consensus.polychoric import MAX_STEPS, solve
@@ -67,7 +67,7 @@ class Scree:
             example = np.zeros((_PAIRS, self._categories, self._categories))
             self._compiled, self._correlate = runtime.compile(solve, example, MAX_STEPS), self._polychoric
 
-    def _spread(self, values: np.ndarray) -> Float[np.ndarray, "panel items"]:
+    def _spread(self, values: np.ndarray) -> Shaped[np.ndarray, "panel items"]:
         table = np.zeros((self._size, self._item.max() + 1), values.dtype)
         table[self._seat, self._item] = values
         return table

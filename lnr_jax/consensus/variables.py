@@ -27,7 +27,7 @@ def relabelling(
 
 
 def draw_cultures(
-    membership: Float[np.ndarray, "*draws people cultures"], share: Float[np.ndarray, "*draws cultures"]
+    membership: Float[np.ndarray, "*draws people cultures"], share: Float[np.ndarray, "*#draws cultures"]
 ) -> Int[np.ndarray, "*draws people"]:
     """Seeded by the digits of each draw's shares, so that a stored draw gives the same cultures again."""
     if share.shape[-1] == 1:

@@ -39,8 +39,8 @@ type Present = Bool[np.ndarray, "options trials"] | None  # which rows of the de
 
 
 class Slot(NamedTuple):
-    column: Int[np.ndarray, "#options #trials"]
-    value: Float[np.ndarray, "#options #trials"]
+    column: Int[np.ndarray, "*options #trials"]
+    value: Float[np.ndarray, "*options #trials"]
 
 
 ONE = Slot(np.zeros((1, 1), int), np.ones((1, 1)))
@@ -49,7 +49,7 @@ ONE = Slot(np.zeros((1, 1), int), np.ones((1, 1)))
 @dataclass(frozen=True)
 class Covariate:
     name: str
-    values: Float[np.ndarray, "#options #trials"]
+    values: Float[np.ndarray, "*options #trials"]
 
     def as_factor(self) -> Factor | None:
         """A covariate with two values, such as `match`, splits cells in reports as a factor does."""

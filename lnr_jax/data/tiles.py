@@ -268,8 +268,8 @@ class Tiles:
     def filled(self) -> Bool[np.ndarray, "width tiles"]:
         return self.count > 0
 
-    def unpack(self, values: Float[Values, "#width #tiles"]) -> Float[np.ndarray, " trials"]:
-        """Return values that lie in tiles in the order of the table's rows."""
+    def unpack(self, values: Float[Values, "..."]) -> Float[np.ndarray, " trials"]:
+        """Return values that broadcast to (width, tiles), in the order of the table's rows."""
         return np.broadcast_to(values, self.trial.shape).ravel()[self.slot]
 
     def pack(self, slots: list[Slot], basis: sparse.csr_array, dtype: type) -> PackedDesign:

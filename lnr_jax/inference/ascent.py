@@ -68,7 +68,7 @@ def _lbfgs_direction(size: int, state: Any, gradient: Array, position: Array) ->
     return jax.vmap(optax.scale_by_lbfgs(size, scale_init_precond=False).update)(gradient, state, position)
 
 
-def times(matrices: Matrices, vectors: Positions) -> Positions:
+def times(matrices: Float[np.ndarray, "sets rows size"], vectors: Positions) -> Float[np.ndarray, "sets rows"]:
     return (matrices @ vectors[..., None])[..., 0]
 
 

@@ -12,7 +12,7 @@ Draws = Float[np.ndarray, "parameters chains draws"]
 PerParameter = Float[np.ndarray, " parameters"]
 
 
-def _split(draws: Draws) -> Draws:
+def _split(draws: Draws) -> Float[np.ndarray, "parameters half_chains half_draws"]:
     half = draws.shape[2] // 2
     return np.concatenate([draws[..., :half], draws[..., -half:]], 1)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Inexact, Shaped
 
 from lnr_jax.devices import on_cpu
 from lnr_jax.inference.nodes import Conditional, Means, sum_nodes
@@ -44,7 +44,7 @@ def finer_points(points: int, dimensions: int) -> Iterator[int]:
     return takewhile(lambda finer: len(make_rule(finer, dimensions).nodes) <= MAX_NODES, finer)
 
 
-def flatten(parameters: Any, leading: int = 1) -> Float[np.ndarray, "*leading parameters"]:
+def flatten(parameters: Any, leading: int = 1) -> Inexact[np.ndarray, "*leading parameters"]:
     return np.concatenate([x.reshape(*x.shape[:leading], -1) for x in jax.tree.leaves(parameters)], -1)
 
 
@@ -102,7 +102,7 @@ class Integrator:
     def _stacked(self, counts: Sequence[np.ndarray]) -> Float[np.ndarray, "sets people"]:
         return np.stack([self._padded(count.astype(float), "constant") for count in counts])
 
-    def _chunked(self, array: Float[np.ndarray, "sets ... people"]) -> Float[np.ndarray, "chunks ... width"]:
+    def _chunked(self, array: Shaped[np.ndarray, "sets ... people"]) -> Shaped[np.ndarray, "chunks ... width"]:
         split = np.moveaxis(array.reshape(*array.shape[:-1], self._per_set, self._width), -2, 1)
         return split.reshape(-1, *split.shape[2:]).astype(self._dtype if array.dtype.kind == "f" else array.dtype)
 

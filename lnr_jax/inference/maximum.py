@@ -4,7 +4,7 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from lnr_jax.errors import InputError
 from lnr_jax.inference.ascent import Ascent, Matrices, Positions, Setting, largest_shift, times
@@ -63,7 +63,7 @@ def _maximise(ascent: Ascent, positions: Positions, setting: Setting, *, refine:
     return Maximum(positions, setting, here.gradient, root, shift, value, np.abs(value - coarser))
 
 
-def _with_variance(positions: Positions, variance: Any) -> Positions:
+def _with_variance(positions: Shaped[np.ndarray, "sets size"], variance: Any) -> Shaped[np.ndarray, "sets size"]:
     return np.column_stack([positions[:, :-1], np.broadcast_to(variance, len(positions))])
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 from numpyro.distributions import Unit, biject_to
 from numpyro.primitives import Messenger
 
@@ -125,7 +125,7 @@ class Layout:
         self._flat, self.whitened, self.loose = [*shared, *loose], [*shared, *self.columns], loose
         self.partition = Partition(border, sum(sites[name].size for name in loose), people, block)
 
-    def pack(self, values: dict[str, Values], xp: Any = np) -> Float[Values, " size"]:
+    def pack(self, values: dict[str, Values], xp: Any = np) -> Shaped[Values, " size"]:
         parts, blocks = [xp.ravel(values[name]) for name in self._flat], []
         for name in self.columns:
             shape, axis = self.sites[name].shape, self.sites[name].person_axis or 0

@@ -8,7 +8,7 @@ too numerous for either place; they get a diagonal only.
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 Values = Any  # a NumPy array on the host, or a JAX array inside a compiled kernel
 
@@ -23,14 +23,14 @@ class Partition(NamedTuple):
     def size(self) -> int:
         return self.shared + self.loose + self.block * self.people
 
-    def split(self, vector: Float[Values, "*batch size"]) -> tuple[Values, Values, Values]:
+    def split(self, vector: Shaped[Values, "*batch size"]) -> tuple[Values, Values, Values]:
         """The three parts of the last axis, with the blocks as (people, block)."""
         edge = self.shared + self.loose
         blocks = vector[..., edge:].reshape(*vector.shape[:-1], self.people, self.block)
         return vector[..., : self.shared], vector[..., self.shared : edge], blocks
 
 
-def join(shared: Values, loose: Values, blocks: Values) -> Float[Values, " size"]:
+def join(shared: Values, loose: Values, blocks: Values) -> Shaped[Values, " size"]:
     return shared.__array_namespace__().concat([shared, loose, blocks.reshape(-1)])
 
 

@@ -32,8 +32,8 @@ def _parts(lower: Array, upper: Array, width: Array) -> tuple[Array, Array, Arra
 
 @jax.custom_jvp
 def log_interval(
-    lower: Float[Array, "*batch"], upper: Float[Array, "*batch"], width: Float[Array, "*batch"]
-) -> Float[Array, "*batch"]:
+    lower: Float[Array, "*#batch"], upper: Float[Array, "*#batch"], width: Float[Array, "*#batch"]
+) -> Float[Array, "*#batch"]:
     """log P(lower < X < upper). The caller knows `width`, which is upper - lower, more exactly than they do."""
     return _parts(lower, upper, width)[0]
 

@@ -39,7 +39,7 @@ class _Autocorrelation:
         return covariance[1:] / covariance[0]
 
 
-def _typical_log_time(parameters: TrialParameters) -> Float[Array, "#width #tiles"]:
+def _typical_log_time(parameters: TrialParameters) -> Float[Array, "*width #tiles"]:
     """Return roughly each trial's mean log time, by a soft minimum of the accumulators."""
     mu, sigma, shift = parameters.stacked()
     softness = _SOFTNESS * sigma.mean(-1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
 from lnr_jax.inference.runtime import Runtime
 from lnr_jax.machine import cores
@@ -50,7 +50,7 @@ def _add_by_unit(sums: Float[np.ndarray, "2 units measures draws"], terms: np.nd
         sums[:, own] += terms[:, :, start:stop].sum(2).swapaxes(0, 1)
 
 
-def _quotient(sums: Float[np.ndarray, "2 ..."]) -> np.ndarray:
+def _quotient(sums: Real[np.ndarray, "2 ..."]) -> np.ndarray:
     return np.where(sums[1] > 0, sums[0], np.nan) / np.where(sums[1] > 0, sums[1], 1)
 
 

@@ -64,7 +64,7 @@ def make_sets(fitted: FittedRace, by: Names) -> Sets:
 
 
 def count_cells(
-    cell: Int[np.ndarray, "#sets trials"], cells: int, weights: np.ndarray
+    cell: Int[np.ndarray, "*sets trials"], cells: int, weights: np.ndarray
 ) -> Float[np.ndarray, "sets cells"]:
     sets = zip(*np.broadcast_arrays(cell, weights), strict=True)
     return np.array([np.bincount(own, weight, cells) for own, weight in sets])

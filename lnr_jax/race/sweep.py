@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 from numpyro.handlers import substitute
 from scipy import sparse
 
@@ -37,7 +37,7 @@ class _State(NamedTuple):
     steps: tuple[list[ar.Step], list[ar.Step]]
 
 
-def _in_order(odd: ByOption, even: ByOption, pairs: int) -> Rows:
+def _in_order(odd: ByOption, even: ByOption, pairs: int) -> Shaped[Array, "options places"]:
     by_half = [jnp.stack([jnp.broadcast_to(x, pairs) for x in half]) for half in (odd, even)]
     return jnp.stack(by_half, -1).reshape(len(odd), -1)
 

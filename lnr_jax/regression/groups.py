@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from lnr_jax.data import formula
 from lnr_jax.data.design import Axis, Slot, Term, Variables, stack
@@ -120,11 +120,11 @@ class GroupEffects:
             start[self.correlation] = np.eye(self.columns)
         return start | {self.site: effects.reshape(*self.shape, self.columns) + self.sites.mean(fixed)}
 
-    def by_term(self, values: Float[Values, "*batch columns"]) -> list[tuple[str, Term, Values]]:
+    def by_term(self, values: Shaped[Values, "*batch columns"]) -> list[tuple[str, Term, Values]]:
         pieces = values.__array_namespace__().split(values, np.cumsum([term.size for term in self.terms])[:-1], axis=-1)
         return list(zip(self.names, self.terms, pieces, strict=True))
 
-    def by_level(self, effects: Float[np.ndarray, "chain draw seats columns"]) -> dict[str, xr.DataArray]:
+    def by_level(self, effects: Shaped[np.ndarray, "chain draw seats columns"]) -> dict[str, xr.DataArray]:
         by_term = self.by_term(effects[:, :, self._seats])
         return {name: labelled(x, [self.axis, *term.axes], per_unit=True) for name, term, x in by_term}
 

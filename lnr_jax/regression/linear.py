@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
@@ -143,7 +143,7 @@ class Linear:
         # Rounding noise from the order of the rows must not reach the chains.
         return {name: value.astype(np.float32).round(5).astype(float) for name, value in start.items()}
 
-    def split(self, coefficients: Float[Values, " columns"]) -> dict[str, Values]:
+    def split(self, coefficients: Shaped[Values, " columns"]) -> dict[str, Values]:
         """Return the coefficients by the name of their site."""
         names = [*self.fixed, *(group.site for group in self.groups)]
         return {name: coefficients[a:b] for name, (a, b) in zip(names, pairwise(self._edges), strict=True)}

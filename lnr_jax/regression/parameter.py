@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 from scipy import sparse
 
 from lnr_jax.data.design import Axis, Slot
@@ -20,7 +20,7 @@ from lnr_jax.regression.population import CellSites, LinearSites
 class Parameter:
     name: str
     link: Link
-    guess: float | Float[np.ndarray, "#options #trials"]  # robust, on the natural scale
+    guess: float | Float[np.ndarray, "*options #trials"]  # robust, on the natural scale
     baseline_prior: str  # for the intercept, or the cell means that replace it, on the link's scale
     effect_sd: float  # of the normal prior on other fixed effects
     group_sd: float  # of the half-normal prior on group sds
@@ -46,7 +46,7 @@ class Predictor(Protocol):
     def report(self, draws: SiteDraws) -> Mapping[str, xr.DataArray]: ...
 
 
-def labelled(values: Float[np.ndarray, "chain draw ..."], axes: list[Axis], *, per_unit: bool = False) -> xr.DataArray:
+def labelled(values: Shaped[np.ndarray, "chain draw ..."], axes: list[Axis], *, per_unit: bool = False) -> xr.DataArray:
     """Return the draws under the user's labels, in the order of the data."""
     values = values.reshape(*values.shape[:2], *(len(axis.labels) for axis in axes))
     coords: dict[str, list[str]] = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Real
 from scipy.special import stdtrit
 
 from lnr_jax.errors import listing
@@ -56,13 +56,19 @@ def ratio(top: np.ndarray, bottom: np.ndarray, least: int = 1) -> np.ndarray:
     return np.where(bottom >= least, top, np.nan) / np.maximum(bottom, 1)
 
 
-def share_scores(shares: BySet, totals: Float[np.ndarray, " #statistics"]) -> tuple[BySet, np.ndarray]:
+def share_scores(shares: BySet, totals: Real[np.ndarray, " #statistics"]) -> tuple[BySet, np.ndarray]:
     """Return `Check.scores` and `Check.least_sd` for shares of so many observations, by the arcsine transform."""
     return np.arcsin(np.sqrt(shares)), 0.5 / np.sqrt(np.maximum(totals, 1))
 
 
 def share_check(
-    kind: Kind, names: list[str], hits: BySet, totals: BySet, tolerance: float, advice: str, influence: Influence | None
+    kind: Kind,
+    names: list[str],
+    hits: Real[np.ndarray, "sets statistics"],
+    totals: Real[np.ndarray, "sets statistics"],
+    tolerance: float,
+    advice: str,
+    influence: Influence | None,
 ) -> Check:
     """Return a check of percentages, whose `tolerance` is in points."""
     shares = ratio(hits, totals)

@@ -22,7 +22,7 @@ def sums_by(group: Int[np.ndarray, " answers"], groups: int, terms: np.ndarray) 
     return np.array([np.bincount(group, own, groups) for own in terms])
 
 
-def category_counts(ratings: Ratings, codes: Codes) -> Float[np.ndarray, "sets items categories"]:
+def category_counts(ratings: Ratings, codes: Codes) -> Int[np.ndarray, "sets items categories"]:
     items, width = len(ratings.items), ratings.categories.max()
     weight = None if ratings.weight is None else ratings.weight[ratings.person]
     counts = np.array([np.bincount(ratings.item * width + own, weight, items * width) for own in codes])

@@ -42,7 +42,7 @@ def compare(*fits: Fit | Path | str | Mapping[str, Fit | Path | str]) -> Compari
     opened = {name: fit if isinstance(fit, Fit) else load(fit) for name, fit in named.items()}
     for name, fit in opened.items():
         if not fit.has_data:
-            raise InputError(f"{name} does not hold its model and data, which a comparison needs. Fit it again.")
+            raise InputError(f"{name} does not hold its data and model, which a comparison needs. Fit it again.")
         if not fit.converged:
             warnings.warn(
                 f"{name} did not converge, so do not report this comparison.", ConvergenceWarning, stacklevel=2

@@ -41,8 +41,8 @@ def select(logit: str, response: Int[Array, "*batch"], offsets: list[Array], pos
 
 
 def log_answer(
-    logit: str, response: Int[Array, "*batch"], selected: list[Array], location: Array, scale: Any
-) -> Float[Array, "*batch"]:
+    logit: str, response: Int[Array, "*#batch"], selected: list[Array], location: Array, scale: Any
+) -> Float[Array, "*#batch"]:
     """Zero for a missing answer."""
     if logit == "cumulative":
         lower, upper = selected

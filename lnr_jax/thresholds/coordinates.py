@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Inexact, Int
 
 from lnr_jax.thresholds.likelihood import Parameters
 from lnr_jax.thresholds.questionnaire import Questionnaire
@@ -106,7 +106,7 @@ class Coordinates:
         exists = self._questionnaire.exists[1:].T
         return Defined(midpoint[:, 0], deviation & exists, threshold & exists)
 
-    def parameters(self, position: Float[np.ndarray, "*batch size"]) -> Parameters:
+    def parameters(self, position: Inexact[np.ndarray, "*batch size"]) -> Parameters:
         questionnaire, batch = self._questionnaire, position.shape[:-1]
         own = {name: position[..., place].reshape(*batch, *shape) for name, (place, shape) in self._places.items()}
 
