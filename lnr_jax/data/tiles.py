@@ -28,8 +28,8 @@ _WORTH_MERGING = 0.15  # of the trials
 _FEW_TRIALS = 3  # an effect with fewer trials a person and level is crossed, and does not split cells
 _FEW_VALUES = 4  # a covariate with no more values than this splits cells, as a factor does
 _GATHERS_PER_TRIAL = 3  # what one trial's density costs, in gathered coefficients
-_FEW_SHAPES_UP_TO = 5000  # trials; compiling takes longer than sampling so few, so padding them costs little
-_SIZE_RATIO = 1.25  # between the sizes that they are padded to
+_SIZE_RATIO = 1.25  # between the sizes that data are padded to, so that they share their compiled code
+_MOST_PADDING = 1000  # trials' worth of work, or about 10 microseconds a gradient; beyond it they are not padded
 
 
 def combine(codes: list[np.ndarray]) -> Int[np.ndarray, " rows"]:
@@ -191,33 +191,24 @@ def _cell_keys(
     return keys, crossed, continuous
 
 
-def _cheapest_width(tiles_at: Callable[[int], int], slots: int) -> int:
-    return min(range(1, MAX_WIDTH + 1), key=lambda width: tiles_at(width) * (width * _GATHERS_PER_TRIAL + slots))
+def _choose_shape(counts: Int[np.ndarray, " cells"], slots: int) -> tuple[int, int]:
+    """Return the width and the number of tiles for cells of these sizes.
 
-
-def _tight_shape(counts: Int[np.ndarray, " cells"], slots: int) -> tuple[int, int]:
-    """Return the width and the number of tiles that hold cells of these sizes at the least cost."""
-    sizes, repeats = np.unique(counts, return_counts=True)
-
-    def tiles_at(width: int) -> int:
-        return int(-(-sizes // width) @ repeats)
-
-    width = _cheapest_width(tiles_at, slots)
-    return width, tiles_at(width)
-
-
-def _common_shape(counts: Int[np.ndarray, " cells"], slots: int) -> tuple[int, int]:
-    """Return a width and a number of tiles that hold any data with as many cells and about as many trials.
-
-    Such data sets can then share their compiled code, however their trials fall into the cells.
+    If it costs little more than the tightest, the shape is one that holds any data with as many cells and about as
+    many trials, however those fall into the cells.
     """
+    sizes, repeats = np.unique(counts, return_counts=True)
     most_trials = math.ceil(_SIZE_RATIO ** math.ceil(math.log(counts.sum(), _SIZE_RATIO)))
 
-    def tiles_at(width: int) -> int:
-        return (most_trials + len(counts) * (width - 1)) // width  # each cell's last tile holds a trial or more
+    def cost_in_trials(shape: tuple[int, int]) -> float:
+        width, tiles = shape
+        return tiles * (width * _GATHERS_PER_TRIAL + slots) / _GATHERS_PER_TRIAL
 
-    width = _cheapest_width(tiles_at, slots)
-    return width, tiles_at(width)
+    widths = range(1, MAX_WIDTH + 1)
+    tight = min(((width, int(-(-sizes // width) @ repeats)) for width in widths), key=cost_in_trials)
+    # At worst, each cell's last tile holds one trial.
+    common = min(((width, (most_trials + len(counts) * (width - 1)) // width) for width in widths), key=cost_in_trials)
+    return common if cost_in_trials(common) - cost_in_trials(tight) <= _MOST_PADDING else tight
 
 
 @dataclass(frozen=True)
@@ -241,12 +232,11 @@ class Tiles:
         alike = combine([cell, *crossed, *within[::-1]])
         order = np.argsort(alike, kind="stable")
         fresh = np.diff(alike[order], prepend=-1) > 0
-        is_small = len(order) <= _FEW_SHAPES_UP_TO
-        if is_small or mergeable is None or continuous or np.mean(~fresh & mergeable[order]) < _WORTH_MERGING:
+        if mergeable is None or continuous or np.mean(~fresh & mergeable[order]) < _WORTH_MERGING:
             fresh[:] = True
         kept = order[fresh]
         counts = np.bincount(cell[kept])
-        width, tiles = (_common_shape if is_small else _tight_shape)(counts, len(slots))
+        width, tiles = _choose_shape(counts, len(slots))
         batches = min(width, math.ceil(width * tiles / _CACHED_TRIALS)) if on_cpu() else 1
         rows = math.ceil(width / batches)
 
