@@ -259,4 +259,4 @@ def test_a_sparse_crowd_beats_its_majority_vote():
     key = found.tables()["item"].loc[gold.index]
     assert found.converged
     assert key.truth.corr(gold) >= 0.92
-    assert (key.answer.astype(int) == gold).mean() > 0.731
+    assert (key.answer.astype(int) == gold).mean() >= 0.74  # the majority vote has 0.731

@@ -93,8 +93,10 @@ class ConsensusProgram:
             if not self.free_difficulty:
                 return jnp.asarray(truth), None
             # The engines reparameterise a normal site; the factor then makes its prior the gamma.
-            guide = dist.Normal(*straight_moments(shape := shared["difficulty_precision"]))
-            log_difficulty, log_slope = bend(site := jnp.asarray(numpyro.sample("straight_difficulty", guide)))
+            shape = shared["difficulty_precision"]
+            guide = dist.Normal(*straight_moments(shape))
+            site = jnp.asarray(numpyro.sample("straight_difficulty", guide))
+            log_difficulty, log_slope = bend(site)
             log_prior = log_gamma_density(numpyro.deterministic("log_difficulty", log_difficulty), shape)
             numpyro.factor("difficulty_prior", log_prior + log_slope - guide.log_prob(site))
         return jnp.asarray(truth), log_difficulty
@@ -108,12 +110,12 @@ class ConsensusProgram:
         """
         shift_sd = unit * jax.lax.rsqrt(shared["shift_bias_precision"])
         shapes = [shared["competence_mean"] ** 2 * shared["competence_precision"]]
-        shapes += [shared["scale_bias_precision"]] if self.categories > 2 else []
-        mean, sd = (
-            likely @ jnp.stack(x, 1) for x in zip((0 * unit, shift_sd), *map(straight_moments, shapes), strict=True)
-        )
-        guide = dist.Normal(mean, sd).to_event(1)
-        shift, *straight = jnp.unstack(values := jnp.asarray(numpyro.sample("informant", guide)), axis=1)
+        if self.categories > 2:
+            shapes.append(shared["scale_bias_precision"])
+        means, sds = zip((0 * unit, shift_sd), *map(straight_moments, shapes), strict=True)
+        guide = dist.Normal(likely @ jnp.stack(means, 1), likely @ jnp.stack(sds, 1)).to_event(1)
+        values = jnp.asarray(numpyro.sample("informant", guide))
+        shift, *straight = jnp.unstack(values, axis=1)
         logs, log_slopes = bend(jnp.stack(straight))
         numpyro.deterministic("informant_logs", logs.T)
         log_prior = norm.logpdf(shift, 0, shift_sd[:, None]) + sum(

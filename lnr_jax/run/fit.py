@@ -228,14 +228,17 @@ class Fit(Result):
         """The text of report.html."""
         from lnr_jax.results.report import render_fit
 
-        if self.has_data and "fits_data" not in self.run:  # it was stored before there was a verdict on fit
-            checked = replace(self, run=self.run | {"fits_data": None})
+        fit = self._checked_if_older()
+        replicates = draw_count(fit.fitted.predicted) if fit._has_replicates else 0
+        units = fit.family.units if fit.family else ""
+        return render_fit(fit, vars(fit.plots), fit._sections, fit.methods(), units, replicates)
+
+    def _checked_if_older(self) -> Self:
+        """Return the fit with its verdict on fit, if it was stored before there was one and can have one."""
+        if self.has_data and "fits_data" not in self.run:
             with suppress(InputError):
-                checked = checked.with_checks()
-            return checked.report()
-        replicates = draw_count(self.fitted.predicted) if self._has_replicates else 0
-        units = self.family.units if self.family else ""
-        return render_fit(self, vars(self.plots), self._sections, self.methods(), units, replicates)
+                return self.with_checks()
+        return self
 
     def save(self, folder: Path | str, *, overwrite: bool = False) -> None:
         """Write the folder that `lnr-jax fit` writes, and `lnr_jax.load` reads."""
@@ -244,11 +247,11 @@ class Fit(Result):
         fit, page, began = self, None, time.perf_counter()
         try:
             if self.run["config"]["report"]:
-                wanted = self._has_replicates and "posterior_predictive" not in self.posterior
+                lacks_predictive = self._has_replicates and "posterior_predictive" not in self.posterior
                 with ThreadPoolExecutor(1) as pool:  # the priors compile while the pictures are drawn
-                    whole = pool.submit(self.with_predictive if wanted else lambda: self)
+                    predicting = pool.submit(self.with_predictive) if lacks_predictive else None
                     page = self.report()
-                fit = whole.result()
+                fit = predicting.result() if predicting else self
         finally:  # whatever befalls the report, the fit is kept
             seconds = {"report": round(time.perf_counter() - began, 3)} if page else {}
             storage.save(fit, Path(folder), page, seconds, overwrite=overwrite)
