@@ -149,7 +149,7 @@ def test_a_default_fit_recovers_rho_and_the_check_tells_it_from_independence(tmp
     truth |= {"log_shift_Intercept": -1.2, "sd_log_shift_Intercept|person": 0.2, "logit_contaminant_rate_Intercept": -4}
     design = {"crossed": {"person": 8, "block": 4, "stimulus": ["left", "right"]}, "repeats": 50, "parameters": truth}
     data = {"order": "trial", "block": "block", "timeout": "missing(response)", "deadline": 1.1}
-    model = lnr_jax.Race(mu="0 + accumulator + match + (1 | person)", ar1=True)
+    model = lnr_jax.Race(mu="0 + accumulator + match + (1 | person)", sigma=1, ar1=True)
     trials, values = lnr_jax.simulate(model, data=data | {"simulate": design}, seed=0)
     assert 0.03 < trials.response.isna().mean() < 0.3
     trials = trials.sample(frac=0.9, random_state=0)

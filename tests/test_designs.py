@@ -193,7 +193,7 @@ def hierarchy(rng, people=30, each=600):
         "mu_accumulator[go]": -0.3,
         "mu_accumulator[nogo]": 0,
         "mu_match": -0.7,
-        "sigma": 0.6,
+        "log_sigma_Intercept": np.log(0.6),
         "shift_median": 0.25,
     }
     return pd.DataFrame({"person": person, "stimulus": sides[key], "response": sides[response], "rt": rt}), truth
@@ -226,7 +226,7 @@ def test_true_values_are_recovered_where_ignoring_the_design_is_biased(design):
 def test_many_people_with_ten_trials_each_converge_on_the_true_values():
     """Chains that start at the joint mode stay there, with shifts a third too long."""
     fit = lnr_jax.fit(Race(), features.trials(np.random.default_rng(5), np.full(1000, 10)), progress=False)
-    truth = pd.Series({"sigma": features.SIGMA, "log_shift_Intercept": -1.3, "mu_match": -0.9})
+    truth = pd.Series({"log_sigma_Intercept": np.log(features.SIGMA), "log_shift_Intercept": -1.3, "mu_match": -0.9})
     found = fit.summary().loc[truth.index]
     assert fit.converged
     assert (abs(found.estimate - truth) < z_limit(len(truth)) * found.sd).all()
