@@ -6,7 +6,7 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Real
 from scipy.special import ndtri_exp
 
 from lnr_jax.numerics.normal import hazard, horner, log_survival
@@ -54,9 +54,9 @@ def random_log_share(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Fl
 
 def truncated_normal(
     key: Array,
-    lower: Float[ArrayLike, "*#batch"],
-    mean: Float[ArrayLike, "*#batch"] = 0.0,
-    sd: Float[ArrayLike, "*#batch"] = 1.0,
+    lower: Real[ArrayLike, "*#batch"],
+    mean: Real[ArrayLike, "*#batch"] = 0.0,
+    sd: Real[ArrayLike, "*#batch"] = 1.0,
     shape: tuple[int, ...] = (),
 ) -> Float[Array, "*batch"]:
     """Draws of Normal(mean, sd) given that they exceed `lower`, which may be -inf.

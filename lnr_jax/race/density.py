@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from lnr_jax.numerics import normal
 
@@ -58,7 +58,7 @@ def losers(values: Sequence[Array], response: Array) -> list[Array]:
 
 def log_density(
     rt: Float[ArrayLike, "*#batch"],
-    response: Int[ArrayLike, "*#batch"],
+    response: Real[ArrayLike, "*#batch"],
     mu: Float[ArrayLike, "*#batch accumulators"],
     sigma: Float[ArrayLike, "..."],
     shift: Float[ArrayLike, "*#batch"] = 0.0,

@@ -176,7 +176,7 @@ class Prior:
     low: Float[np.ndarray, "*shape"] | None
     high: Float[np.ndarray, "*shape"] | None
     log_mass: Float[np.ndarray, "*shape"]  # of `base`, within the parameter's own range
-    knee: Float[np.ndarray, ""] | np.float64 | None = None  # see `_AboveSoftly`
+    knee: Float[np.ndarray, "..."] | np.float64 | None = None  # see `_AboveSoftly`
 
     def base(self) -> dist.Distribution:
         """Return the distribution before it is cut to the parameter's range."""

@@ -65,7 +65,7 @@ def share_check(
     kind: Kind,
     names: list[str],
     hits: Real[np.ndarray, "sets statistics"],
-    totals: Real[np.ndarray, "sets statistics"],
+    totals: Real[np.ndarray, "sets #statistics"],
     tolerance: float,
     advice: str,
     influence: Influence | None,
